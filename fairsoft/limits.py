@@ -1,0 +1,13 @@
+"""The largest inputs that fairsoft accepts. Past them, work is refused before it starts."""
+
+# More distinct values than this is an identifier or a measurement, not a protected attribute.
+MAX_GROUPS = 250
+# Labels are rounded cell by cell, and a cell is one combination of groups.
+MAX_CELLS = 20_000
+MAX_CLUSTERS = 100
+# A full covariance costs the square of this for each record and cluster.
+MAX_FEATURES = 200
+# Groups of all attributes times clusters. Each Newton step factors a matrix about this wide.
+MAX_GROUP_CLUSTER_PAIRS = 4_000
+# Both exact fairlet solvers hold a distance for every pair of records.
+MAX_SOLVER_RECORDS = {"exact": 10_000, "flow": 2_000}

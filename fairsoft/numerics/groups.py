@@ -1,0 +1,76 @@
+"""Protected attributes as integer codes, and their intersections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fairsoft.errors import InputError
+from fairsoft.limits import MAX_GROUPS
+from fairsoft.numerics.arrays import Ints
+
+UNKNOWN = -1
+CROSS = " x "
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """Each record's group under one protected attribute. Every group has a record."""
+
+    name: str
+    groups: tuple[str, ...]
+    codes: Ints  # (records,) positions in `groups`, or UNKNOWN
+
+    def __post_init__(self) -> None:
+        if len(self.groups) > MAX_GROUPS:
+            raise InputError(
+                f"Attribute {self.name!r} has {len(self.groups):,} groups; the limit is "
+                f"{MAX_GROUPS}. Merge groups, cut numbers into bands, or leave it out if it is "
+                "an identifier."
+            )
+
+    @cached_property
+    def counts(self) -> Ints:
+        """Records in each group, (groups,)."""
+        return np.bincount(self.codes + 1, minlength=len(self.groups) + 1)[1:]
+
+    @property
+    def n_unknown(self) -> int:
+        return len(self.codes) - int(self.counts.sum())
+
+
+def combinations(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """The distinct rows of small code columns, in order, and each record's place among them.
+
+    Shapes: (combinations, columns) and (records,). Counting replaces sorting, so it is linear.
+    """
+    distinct = np.empty((1, 0), dtype=np.int64)
+    place = np.zeros(len(columns[0]), dtype=np.int32)
+    for codes in columns:
+        width = int(codes.max(initial=0)) + 2
+        paired = place.astype(np.int64) * width + (codes + 1)
+        present = np.bincount(paired) > 0
+        earlier, code = np.divmod(np.flatnonzero(present), width)
+        distinct = np.column_stack([distinct[earlier], code - 1])
+        place = (np.cumsum(present, dtype=np.int32) - 1)[paired]
+    return distinct, place
+
+
+def intersect(attributes: Sequence[Attribute]) -> Attribute:
+    """One group for each combination that occurs. Unknown in one attribute is unknown here."""
+    distinct, place = combinations([attribute.codes for attribute in attributes])
+    known = (distinct != UNKNOWN).all(axis=1)
+    groups = tuple(
+        CROSS.join(_unmistakable(a.groups[code]) for a, code in zip(attributes, row, strict=True))
+        for row in distinct[known]
+    )
+    codes = np.where(known, np.cumsum(known) - 1, UNKNOWN).astype(np.int32)[place]
+    return Attribute(CROSS.join(attribute.name for attribute in attributes), groups, codes)
+
+
+def _unmistakable(group: str) -> str:
+    """Quote a name that could be read as two, so that different combinations never share one."""
+    if CROSS in f" {group} " or '"' in group:
+        return '"' + group.replace('"', '""') + '"'
+    return group
