@@ -1,27 +1,49 @@
 """Where a database is. Printing a location never shows its password."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
-from urllib.parse import urlsplit
+
+from fairsoft.errors import InputError
+
+# Stricter than libpq, which takes the tail of a password with a bare @ or / for the host's name.
+_URI = re.compile(
+    r"postgres(?:ql)?://(?:(?P<user>[^:@/?]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)(?:\?[^@]*)?"
+)
 
 
 @dataclass(frozen=True)
 class Location:
     address: str = field(repr=False)  # a DuckDB file's absolute path, or a PostgreSQL URI
 
+    def __post_init__(self) -> None:
+        if self.is_postgres and not _URI.fullmatch(self.address):
+            raise InputError(
+                "The PostgreSQL address has a stray @ or /. In a user name or password, write "
+                "@ as %40, / as %2F and % as %25."
+            )
+
     @classmethod
     def parse(cls, text: str, folder: Path) -> Self:
         """Read a config value. A relative path starts from `folder`."""
         location = cls(text)
-        return location if location.is_postgres else cls(str(folder / Path(text).expanduser()))
+        if location.is_postgres:
+            return location
+        if not text.strip() or "://" in text or "password=" in text:
+            raise InputError(
+                "A database is the path of a DuckDB file, or postgresql://user@host:port/name."
+            )
+        return cls(str(folder / Path(text).expanduser()))
 
     @property
     def is_postgres(self) -> bool:
         return self.address.startswith(("postgresql://", "postgres://"))
 
     def __str__(self) -> str:
-        if not self.is_postgres:
-            return self.address
-        parts = urlsplit(self.address)
-        return f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        uri = _URI.fullmatch(self.address)
+        return f"postgresql://{uri['place']}" if uri else self.address
+
+
+# An empty DuckDB database that ends with its connection, for reading files.
+IN_MEMORY = Location(":memory:")

@@ -1,0 +1,25 @@
+"""The one gateway through which all SQL runs."""
+
+from contextlib import AbstractContextManager
+
+from fairsoft.errors import InputError
+from fairsoft.warehouse.connection import Connection, quoted
+from fairsoft.warehouse.duck import connect_duckdb
+from fairsoft.warehouse.location import Location
+
+__all__ = ["Connection", "connect", "quoted"]
+
+
+def connect(
+    location: Location, *, write: bool = False, wait: float = 0
+) -> AbstractContextManager[Connection]:
+    """Connect for the length of a `with` block. A locked DuckDB file is given `wait` seconds."""
+    if not location.is_postgres:
+        return connect_duckdb(location, write=write, wait=wait)
+    try:
+        from fairsoft.warehouse.postgres import connect_postgres
+    except ModuleNotFoundError:
+        raise InputError(
+            "PostgreSQL needs a driver that is not installed. Install fairsoft[postgres]."
+        ) from None
+    return connect_postgres(location, write=write)

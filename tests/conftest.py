@@ -1,0 +1,110 @@
+"""Fixtures for all tests: databases of both kinds, and the public data sets."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.location import Location
+
+os.environ.update(
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS="false",
+    PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
+)
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30)
+settings.load_profile("quick")
+
+# Roles other than the superuser need their password, so that a wrong one can be tested.
+ACCESS_RULES = """
+host all postgres 127.0.0.1/32 trust
+host all all 127.0.0.1/32 scram-sha-256
+"""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _without_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skip((yield))
+
+
+def _without_skip(report):
+    """CI has everything installed, so a skip there is a test that silently did not run."""
+    forbidden = os.environ.get("FAIRSOFT_NO_SKIPS") == "1"
+    if forbidden and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"FAIRSOFT_NO_SKIPS=1 forbids this skip. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The address, less a database's name, of a PostgreSQL server started for this test run."""
+    debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+    initdb = shutil.which("initdb", path=os.pathsep.join([*debian, os.environ["PATH"]]))
+    if initdb is None:
+        pytest.skip("PostgreSQL is not installed: initdb was not found")
+    if find_spec("adbc_driver_postgresql") is None:
+        pytest.skip("the postgres extra is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    # PostgreSQL refuses to run as root, and its own user cannot enter pytest's folders.
+    user = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(prefix="fairsoft-postgres-") as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [Path(initdb).with_name(program), "-D", "data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        Path(folder, "data", "pg_hba.conf").write_text(ACCESS_RULES)
+        options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off"
+        run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
+        try:
+            yield f"postgresql://postgres@127.0.0.1:{port}"
+        finally:
+            run("pg_ctl", "stop", "--wait", "-m", "immediate")
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The location of a new, empty PostgreSQL database."""
+    name = f"test_{uuid.uuid4().hex}"
+    with connect(Location(f"{postgres_server}/postgres"), write=True) as connection:
+        connection.execute(f"create database {name}")
+    return Location(f"{postgres_server}/{name}")
+
+
+@pytest.fixture(params=["duckdb", "postgres"])
+def database(request, tmp_path):
+    """A new location on each back end in turn. The DuckDB file does not exist yet."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
+    return Location(str(tmp_path / "warehouse.duckdb"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets."""
+    folder = os.environ.get("FAIRSOFT_DATA")
+    if not folder:
+        pytest.skip("FAIRSOFT_DATA does not name the folder of public data sets")
+    return Path(folder)
