@@ -8,6 +8,6 @@ MAX_CLUSTERS = 100
 # A full covariance costs the square of this for each record and cluster.
 MAX_FEATURES = 200
 # Groups of all attributes times clusters. Each Newton step factors a matrix about this wide.
-MAX_GROUP_CLUSTER_PAIRS = 4_000
+MAX_GROUP_CLUSTER_PAIRS = 2_500
 # Both exact fairlet solvers hold a distance for every pair of records.
 MAX_SOLVER_RECORDS = {"exact": 10_000, "flow": 2_000}

@@ -5,6 +5,7 @@ from typing import Self
 
 from fairsoft.numerics.arrays import Floats, Ints
 from fairsoft.numerics.mixture import Mixture
+from fairsoft.numerics.scaling import Scaling
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Model:
 class Clustering:
     blind: Model
     fair: Model
+    scaling: Scaling
     # For each attribute's name, the soft balance that `fair` is sure to have: `min_balance`,
     # or Appendix A's bound where that is higher. It covers groups of `min_group_size` or more.
     guaranteed_balance: dict[str, float]

@@ -1,0 +1,36 @@
+"""Several clusterings of the same records as one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fairsoft.errors import InputError
+from fairsoft.inputs import as_responsibilities
+from fairsoft.numerics.alignment import align
+from fairsoft.numerics.arrays import Floats
+from fairsoft.numerics.tilt import entropy
+
+__all__ = ["combine", "uncertainty"]
+
+
+def combine(list_of_tables: Iterable[Any]) -> Floats:
+    """The mean of (records, clusters) tables, once the Hungarian method has matched their columns.
+
+    The columns are in the first table's order.
+    """
+    tables = [as_responsibilities(table) for table in list_of_tables]
+    shapes = sorted({table.shape for table in tables})
+    if len(shapes) != 1:
+        raise InputError(f"Give at least one table, and all of one shape. The shapes are {shapes}.")
+    overlaps = np.array([[a.T @ b for b in tables] for a in tables], dtype=np.float64)
+    orders = align(overlaps.transpose(0, 2, 1, 3))
+    total = np.zeros(shapes[0])
+    for table, order in zip(tables, orders, strict=True):
+        total += table[:, order]
+    return total / len(tables)
+
+
+def uncertainty(table: Any) -> Floats:
+    """Each record's entropy in nats: 0 if it is certain, log(clusters) if all are as likely."""
+    return entropy(as_responsibilities(table).T)

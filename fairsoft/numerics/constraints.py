@@ -1,0 +1,65 @@
+"""The balance promise as linear inequalities on each cluster's group masses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fairsoft.numerics.arrays import Bools, Floats
+from fairsoft.numerics.units import Units
+
+# Each cluster keeps this much of an even share. Otherwise a cluster could meet the bound by
+# vanishing.
+MASS_FLOOR = 0.05
+
+
+@dataclass(frozen=True)
+class Promise:
+    """Soft balance of at least `min_balance` for the judged groups of every attribute."""
+
+    min_balance: float
+    judged: Sequence[Bools]  # for each attribute, (groups,)
+
+    @property
+    def binds(self) -> bool:
+        return self.min_balance > 0 and any(map(_can_be_unbalanced, self.judged))
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """`rows @ mass >= floors / clusters` for each cluster's `mass`, a (groups,) share of all units.
+
+    With a group's rate its mean responsibility, and a cluster's size the rate of all records of
+    known group, balance β asks for rate >= β size and size >= β rate.
+    """
+
+    rows: Floats  # (constraints, groups)
+    floors: Floats  # (constraints,)
+    sizes: Floats  # (constraints, groups) gives the size against which each row is measured
+
+    @classmethod
+    def of(cls, units: Units, judged: Sequence[Bools], balance: float) -> Self:
+        population = units.cell_weights @ units.composition / units.cell_weights.sum()
+        identity = np.eye(len(population))
+        rows, floors, sizes = [], [], []
+        start = 0
+        for wanted in judged:
+            groups = np.arange(start, start + len(wanted))
+            start += len(wanted)
+            if not _can_be_unbalanced(wanted):
+                continue
+            size = identity[groups].sum(axis=0) / population[groups].sum()
+            rates = identity[groups[wanted]] / population[groups[wanted], None]
+            rows += [size, *(rates - balance * size), *(size - balance * rates)]
+            floors += [MASS_FLOOR] + [0.0] * 2 * len(rates)
+            sizes += [size] * (1 + 2 * len(rates))
+        return cls(np.array(rows), np.array(floors), np.array(sizes))
+
+    def slack(self, mass: Floats) -> Floats:
+        """From (clusters, groups) to (clusters, constraints). Negative where one is broken."""
+        return mass @ self.rows.T - self.floors / len(mass)
+
+
+def _can_be_unbalanced(judged: Bools) -> bool:
+    return len(judged) > 1 and bool(judged.any())

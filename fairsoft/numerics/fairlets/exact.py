@@ -1,0 +1,146 @@
+"""The optimum of `flow.py`'s network, by successive shortest paths, for any fairlet size.
+
+Rows join one at a time, each along the cheapest chain of reassignments. A row only ever passes
+a unit from one column to another, so the search runs on the columns and the spare node alone.
+"""
+
+import numpy as np
+
+from fairsoft.numerics.arrays import Floats, Ints
+from fairsoft.numerics.compiled import inlined, kernel
+
+NONE = -1
+
+
+@kernel
+def exact_edges(costs: Floats, size: int) -> Ints:
+    """The cheapest (row, column) pairs in which each row and column occurs 1 to `size` times.
+
+    There are no fewer rows than columns, and no more than `size` times as many.
+    """
+    n_rows, n_columns = costs.shape
+    spare = n_columns
+    partners = np.empty((n_columns, size + 1), dtype=np.int64)  # each column's rows
+    degrees = np.zeros(n_columns, dtype=np.int64)
+    extras = np.zeros(n_rows, dtype=np.int64)  # edges of a row beyond its first
+    spare_demand = n_rows - n_columns
+    cheapest = np.array([costs[:, column].argmin() for column in range(n_columns)])
+
+    potentials = np.zeros(n_columns + 1)
+    # A settled node's `frontier` entry is infinite, and so is its `reached` bar's negative.
+    reached, frontier, bar = np.empty((3, n_columns + 1))
+    previous, carried = np.empty((2, n_columns + 1), dtype=np.int64)
+
+    for new_row in range(n_rows):
+        bar[:] = np.inf
+        frontier[:] = np.inf
+        reached[:] = np.inf
+        search = (potentials, bar, frontier, previous, carried)
+        _offer_all(search, costs[new_row], 0.0, NONE, new_row)
+        if extras[new_row]:
+            _offer(search, spare, 0.0, NONE, new_row)
+
+        while True:
+            node = _least(frontier)
+            reached[node], frontier[node], bar[node] = frontier[node], np.inf, -np.inf
+            if spare_demand > 0 if node == spare else degrees[node] == 0:
+                break
+            so_far = reached[node] + potentials[node]
+            if node == spare:
+                for column in range(n_columns):
+                    if degrees[column] > 1:
+                        _offer(search, column, so_far, spare, NONE)
+                        continue
+                    if extras[cheapest[column]] == size - 1:
+                        cheapest[column] = _cheapest_with_room(costs[:, column], extras, size)
+                    row = cheapest[column]
+                    if extras[row] < size - 1:
+                        _offer(search, column, so_far + costs[row, column], spare, row)
+                continue
+            if degrees[node] < size:
+                _offer(search, spare, so_far, node, NONE)
+            for row in partners[node, : degrees[node]]:
+                _offer_all(search, costs[row], so_far - costs[row, node], node, row)
+                if extras[row]:
+                    _offer(search, spare, so_far - costs[row, node], node, row)
+
+        length = reached[node]
+        for other in range(n_columns + 1):
+            potentials[other] += min(reached[other], length) - length
+        spare_demand -= node == spare
+
+        # Each step hands the row that it carries from the node before to this one.
+        while node != NONE:
+            source, row = previous[node], carried[node]
+            if row != NONE:
+                if node == spare:
+                    extras[row] -= 1
+                    _reconsider(costs, row, cheapest)
+                else:
+                    partners[node, degrees[node]] = row
+                    degrees[node] += 1
+                if source == spare:
+                    extras[row] += 1
+                elif source != NONE:
+                    degrees[source] -= 1
+                    slot = 0
+                    while partners[source, slot] != row:
+                        slot += 1
+                    partners[source, slot] = partners[source, degrees[source]]
+            node = source
+
+    return np.array(
+        [
+            (row, column)
+            for column in range(n_columns)
+            for row in partners[column, : degrees[column]]
+        ]
+    )
+
+
+Search = tuple[Floats, Floats, Floats, Ints, Ints]
+
+
+@inlined
+def _offer(search: Search, node: int, cost: float, source: int, row: int) -> None:
+    potentials, bar, frontier, previous, carried = search
+    reduced = cost - potentials[node]
+    if reduced < bar[node]:
+        bar[node] = frontier[node] = reduced
+        previous[node], carried[node] = source, row
+
+
+@inlined
+def _offer_all(search: Search, costs: Floats, so_far: float, source: int, row: int) -> None:
+    potentials, bar, frontier, previous, carried = search
+    for column in range(len(costs)):
+        reduced = so_far + costs[column] - potentials[column]
+        if reduced < bar[column]:
+            bar[column] = frontier[column] = reduced
+            previous[column], carried[column] = source, row
+
+
+@inlined
+def _least(values: Floats) -> int:
+    best, least = 0, values[0]
+    for index in range(1, len(values)):
+        if values[index] < least:
+            best, least = index, values[index]
+    return best
+
+
+@kernel
+def _cheapest_with_room(costs: Floats, extras: Ints, size: int) -> int:
+    best, least = 0, np.inf
+    for row in range(len(costs)):
+        if costs[row] < least and extras[row] < size - 1:
+            best, least = row, costs[row]
+    return best
+
+
+@kernel
+def _reconsider(costs: Floats, row: int, cheapest: Ints) -> None:
+    """`row` has room again, so it may be some columns' cheapest."""
+    for column in range(len(cheapest)):
+        if costs[row, column] < costs[cheapest[column], column]:
+            cheapest[column] = row

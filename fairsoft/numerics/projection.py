@@ -1,0 +1,220 @@
+"""The nearest table of responsibilities, in KL divergence, that keeps the balance promise.
+
+The solution adds to each unit's log-odds an offset that is linear in its cell's composition.
+The offsets come from the dual: minimise, over one multiplier >= 0 for each cluster and
+constraint, the mean log-denominator of the softmax less the multipliers times the floors. It is
+convex, its gradient is the constraints' slack, and one pass over the units gives its Hessian.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from fairsoft.numerics.arrays import Bools, Floats, Ints
+from fairsoft.numerics.chunks import CHUNK_ROWS, sum_chunks
+from fairsoft.numerics.compiled import kernel
+from fairsoft.numerics.constraints import MASS_FLOOR, Constraints, Promise
+from fairsoft.numerics.tilt import Tilt, shifted, softmax
+from fairsoft.numerics.units import Units
+
+LogOdds: TypeAlias = Callable[[slice], Floats]  # of those units, (clusters, units)
+
+# Rounding to float32 moves a balance by up to 1.2e-7, so aim this far past the promise.
+MARGIN = 2e-7
+TOLERANCE = 1e-8
+MAX_PASSES = 200
+MAX_PIVOTS = 12
+LEAST_DAMPING = 1e-11
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where Newton's method stands. The next projection can start from here."""
+
+    multipliers: Floats  # (clusters, constraints)
+    damping: float = 0.1
+
+
+@dataclass(frozen=True)
+class Iterate:
+    multipliers: Floats
+    offsets: Floats  # (clusters, cells)
+    value: float  # at the optimum, the mean EM objective
+    mass: Floats  # (clusters, groups) as a share of all units
+    hessian: Floats  # (clusters, groups, clusters, groups) with respect to group offsets
+    slack: Floats  # (clusters, constraints) the gradient
+    error: float  # the worst breach of the optimality conditions, relative to a cluster's size
+
+
+def project(
+    log_odds: LogOdds, units: Units, promise: Promise, n_clusters: int, start: Search | None = None
+) -> Tilt:
+    """A tilt that keeps the promise, even if the search for the nearest one runs out."""
+    dual = Dual(units, promise, n_clusters)
+    best, _ = dual.solve(log_odds, start or dual.cold_start(), TOLERANCE, MAX_PASSES)
+    return Tilt(best.offsets, _blend(best.mass, units, promise), best.error <= TOLERANCE)
+
+
+class Dual:
+    def __init__(self, units: Units, promise: Promise, n_clusters: int) -> None:
+        self.units, self.n_clusters = units, n_clusters
+        aim = min(promise.min_balance + 2 * MARGIN, 1)
+        self.constraints = Constraints.of(units, promise.judged, aim)
+        self.total = units.cell_weights.sum()
+        # Damping in this scale limits the mean squared change of the offsets.
+        gram = (units.composition.T * (units.cell_weights / self.total)) @ units.composition
+        rows = self.constraints.rows
+        self.scale = np.maximum(((rows @ gram.toarray()) * rows).sum(axis=1), 1e-6)
+        # A chunk should cost more to visit than its Hessian costs to add.
+        self.chunk_rows = max(CHUNK_ROWS, n_clusters * rows.shape[1] ** 2 // 4)
+
+    def cold_start(self) -> Search:
+        return Search(np.zeros((self.n_clusters, len(self.scale))))
+
+    def solve(
+        self, log_odds: LogOdds, start: Search, tolerance: float, max_passes: int
+    ) -> tuple[Iterate, Search]:
+        """Projected Newton with Levenberg-Marquardt damping."""
+        best, damping = self._evaluate(log_odds, start.multipliers), start.damping
+        for _ in range(max_passes):
+            if best.error <= tolerance:
+                break
+            multipliers, promised = self._step(best, damping)
+            noise = 1e-13 * (1 + abs(best.value) + np.abs(best.offsets).max())
+            if promised < -noise:
+                damping *= 10
+                continue
+            trial = self._evaluate(log_odds, multipliers)
+            if promised > noise:
+                gain = (best.value - trial.value) / promised
+            else:  # the value can no longer tell better from worse
+                gain = float(trial.error <= best.error + tolerance / 10)
+            if gain > 0:
+                best = trial
+            damping *= 0.1 if gain > 0.75 else 1 if gain > 0.25 else 3 if gain > 0 else 10
+            damping = min(max(damping, LEAST_DAMPING), 1e6)
+        return best, Search(best.multipliers, damping)
+
+    def _evaluate(self, log_odds: LogOdds, multipliers: Floats) -> Iterate:
+        units, constraints, composition = self.units, self.constraints, self.units.composition
+        offsets = np.ascontiguousarray((composition @ (multipliers @ constraints.rows).T).T)
+        layout = composition.indptr.astype(np.intp), composition.indices.astype(np.intp)
+
+        def visit(rows: slice) -> tuple[float, Floats, Floats]:
+            weights, cells = units.weights[rows] / self.total, units.cells[rows]
+            table, log_totals = softmax(shifted(log_odds(rows), offsets, cells))
+            mass, hessian = _derivatives(
+                table, weights, cells, *layout, composition.data, composition.shape[1]
+            )
+            return float(weights @ log_totals), mass, hessian
+
+        value, mass, hessian = sum_chunks(visit, len(units), self.chunk_rows)
+        value -= (multipliers @ constraints.floors).sum() / self.n_clusters
+        slack = constraints.slack(mass)
+        sizes = np.maximum(mass @ constraints.sizes.T, MASS_FLOOR / self.n_clusters)
+        breach = np.where(multipliers > 0, np.abs(slack), -slack) / sizes
+        return Iterate(multipliers, offsets, value, mass, hessian, slack, float(breach.max()))
+
+    def _step(self, at: Iterate, damping: float) -> tuple[Floats, float]:
+        """The damped quadratic model's best multipliers, and the fall that it promises."""
+        working = (at.multipliers > 0) | (at.slack < 0)
+        hessian = self._restrict(self._restrict(at.hessian, working).transpose(1, 2, 0), working)
+        damped = hessian + np.diag(damping * np.broadcast_to(self.scale, working.shape)[working])
+        step = _bounded_step(damped, at.slack[working], -at.multipliers[working])
+        multipliers = at.multipliers.copy()
+        multipliers[working] += step
+        return multipliers, float(-step @ (at.slack[working] + hessian @ step / 2))
+
+    def _restrict(self, by_group: Floats, working: Bools) -> Floats:
+        """Turn the leading (clusters, groups) axes into one axis of working constraints."""
+        rows, flat = self.constraints.rows, by_group.reshape(*by_group.shape[:2], -1)
+        stacked = np.concatenate([rows[w] @ block for w, block in zip(working, flat, strict=True)])
+        return stacked.reshape(-1, *by_group.shape[2:])
+
+
+def _bounded_step(hessian: Floats, gradient: Floats, least: Floats) -> Floats:
+    """Minimise a convex quadratic over step >= least, by guessing which bounds hold."""
+    free = np.ones(len(least), dtype=bool)
+    for _ in range(MAX_PIVOTS):
+        step = np.where(free, 0, least)
+        if free.any():
+            factor = cho_factor(hessian[np.ix_(free, free)], check_finite=False)
+            step[free] = cho_solve(factor, -(gradient + hessian @ step)[free], check_finite=False)
+        wrong = np.where(free, step < least, gradient + hessian @ step < 0)
+        if not wrong.any():
+            break
+        free ^= wrong
+    return np.maximum(step, least)
+
+
+def _blend(mass: Floats, units: Units, promise: Promise) -> Floats:
+    """The least multiple of the cluster sizes whose mixing into every row meets the bound.
+
+    Rows that all equal one vector have perfect balance, and the constraints are linear.
+    """
+    bound = Constraints.of(units, promise.judged, min(promise.min_balance + MARGIN, 1 - MARGIN))
+    sizes = np.maximum(mass.sum(axis=1) / mass.sum(), MASS_FLOOR / len(mass))
+    sizes /= sizes.sum()
+    rows = bound.rows[bound.floors == 0]
+    shortfall = np.maximum(-mass @ rows.T, 0)
+    surplus = np.outer(sizes, rows @ mass.sum(axis=0))
+    return np.asarray(sizes * (shortfall / (shortfall + surplus)).max())
+
+
+@kernel
+def _derivatives(
+    table: Floats,
+    weights: Floats,
+    cells: Ints,
+    cell_starts: Ints,
+    cell_groups: Ints,
+    cell_shares: Floats,
+    n_groups: int,
+) -> tuple[Floats, Floats]:
+    """Group masses and their derivatives by group offsets. Compositions are given in CSR form."""
+    n_clusters, n_units = table.shape
+    mass = np.zeros((n_clusters, n_groups))
+    hessian = np.zeros((n_clusters, n_groups, n_clusters, n_groups))
+    cell_mass, covariance = np.empty(n_clusters), np.empty((n_clusters, n_clusters))
+    start = 0
+    while start < n_units:
+        cell = cells[start]
+        stop = np.searchsorted(cells, cell, side="right")
+        _cell_moments(table, weights, start, stop, cell_mass, covariance)
+        entries = range(cell_starts[cell], cell_starts[cell + 1])
+        for k in range(n_clusters):
+            for p in entries:
+                mass[k, cell_groups[p]] += cell_shares[p] * cell_mass[k]
+                for m in range(n_clusters):
+                    partial = cell_shares[p] * covariance[k, m]
+                    for q in entries:
+                        hessian[k, cell_groups[p], m, cell_groups[q]] += partial * cell_shares[q]
+        start = stop
+    return mass, hessian
+
+
+@kernel
+def _cell_moments(
+    table: Floats, weights: Floats, start: int, stop: int, mass: Floats, covariance: Floats
+) -> None:
+    """Fill `mass` and the summed `covariance` of the cluster indicators for a run of units."""
+    weight = weights[start:stop]
+    covariance[:] = 0
+    for k in range(len(table)):
+        own = table[k, start:stop]
+        total = 0.0
+        for i in range(len(own)):
+            total += weight[i] * own[i]
+        mass[k] = total
+        for m in range(k):
+            other = table[m, start:stop]
+            shared = 0.0
+            for i in range(len(own)):
+                shared += weight[i] * own[i] * other[i]
+            # Rows sum to 1, so the diagonal follows from the rest without cancellation.
+            covariance[k, m] = covariance[m, k] = -shared
+            covariance[k, k] += shared
+            covariance[m, m] += shared
