@@ -101,6 +101,17 @@ def _translated_errors(sql: str) -> Iterator[None]:
         yield
     except duckdb.Error as error:
         passing = isinstance(error, duckdb.TransactionException | duckdb.OutOfMemoryException)
-        translated = (UnavailableError if passing else InputError)(str(error))
+        translated = (UnavailableError if passing else InputError)(_without_record(str(error)))
         translated.add_note(f"Statement: {sql}")
         raise translated from None
+
+
+def _without_record(message: str) -> str:
+    """DuckDB quotes the line of a CSV file that it rejects, protected values and all."""
+    start, _, rest = message.partition("Original Line:")
+    cause = re.search(
+        r'Expected Number of Columns: \d+ Found: \d+|Error when converting column "[^"]*"'
+        r"|Value with unterminated quote|Invalid unicode|Maximum line size",
+        rest,
+    )
+    return start + (cause[0] if cause else "")

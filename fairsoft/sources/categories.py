@@ -1,0 +1,96 @@
+"""A column as codes for a few named values: the groups of an attribute, or segments."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from fairsoft.errors import InputError
+from fairsoft.numerics.arrays import Ints
+from fairsoft.numerics.groups import UNKNOWN
+from fairsoft.sources.numbers import Notation, to_numbers
+from fairsoft.sources.values import (
+    ALWAYS_MISSING,
+    MISSING_MARKS,
+    counted,
+    examples,
+    folded,
+    tidied,
+)
+
+# Past this many spellings for each value that is allowed, merging them cannot help.
+SPELLINGS_PER_VALUE = 20
+
+
+@dataclass(frozen=True)
+class Categories:
+    names: tuple[str, ...]  # sorted
+    codes: Ints  # (records,) positions in `names`, or UNKNOWN
+    notes: tuple[str, ...]
+
+
+def to_categories(values: pl.Series, notation: Notation, limit: int) -> Categories:
+    if notation.recode.bands:
+        values = _banded(to_numbers(values, notation, keys=None), notation.recode.bands)
+    tally = values.drop_nulls().alias("value").value_counts()
+    if len(tally) > limit * SPELLINGS_PER_VALUE + len(notation.recode.map):
+        raise _too_many(notation.column, len(tally), limit)
+    commonest_first = tally.sort("count", "value", descending=[True, False])["value"]
+    name_of, notes = _names(commonest_first, notation)
+    names = sorted(set(name_of.values()))
+    if len(names) > limit:
+        raise _too_many(notation.column, len(names), limit)
+    code_of = {value: names.index(name) for value, name in name_of.items()}
+    codes = values.replace_strict(code_of, default=UNKNOWN, return_dtype=pl.Int32)
+    return Categories(tuple(names), codes.to_numpy(), notes)
+
+
+def _names(values: pl.Series, notation: Notation) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Each known value's name: what the config maps it to, else its commonest spelling."""
+    targets = [to if isinstance(to, str) else f"{to:.15g}" for to in notation.recode.map.values()]
+    mapped = dict(zip(folded(notation.recode.map), targets, strict=True))
+    missing = set(folded([*ALWAYS_MISSING, *notation.missing]))
+    chosen = dict(zip(folded(targets), targets, strict=True)) | mapped
+
+    name_of, spellings = {}, defaultdict(list)
+    for value, tidy, spelling in zip(values, tidied(values), folded(values), strict=True):
+        if spelling not in mapped and spelling in missing:
+            continue
+        # Mapping a value to "" makes it unknown.
+        if name := chosen.setdefault(spelling, tidy):
+            name_of[value] = name
+            if spelling not in mapped:
+                spellings[name].append(value)
+
+    notes = [
+        f"In {notation.column!r}, the spellings {examples(pl.Series(merged))} were merged as "
+        f"{name!r}."
+        for name, merged in sorted(spellings.items())
+        if len(merged) > 1
+    ]
+    if notation.options.missing is None:
+        notes += [
+            f"In {notation.column!r}, {chosen[mark]!r} is taken for a value of its own. If it "
+            "means missing, list it as unknown in the column's recode table."
+            for mark in MISSING_MARKS
+            if mark in chosen and chosen[mark] not in targets
+        ]
+    return name_of, tuple(notes)
+
+
+def _banded(numbers: pl.Series, edges: tuple[float, ...]) -> pl.Series:
+    marks = [f"{edge:.15g}" for edge in edges]
+    inner = [f"{low} to under {high}" for low, high in pairwise(marks)]
+    names = pl.Series([f"under {marks[0]}", *inner, f"{marks[-1]} and over", None])
+    values = numbers.to_numpy()
+    return names.gather(np.where(np.isnan(values), -1, np.digitize(values, edges)))
+
+
+def _too_many(column: str, count: int, limit: int) -> InputError:
+    return InputError(
+        f"Column {column!r} has {counted(count, 'distinct value')}; the limit is {limit}. If it is "
+        "an identifier, name another column. Else give it a recode table, to cut numbers into "
+        "bands or to map values to fewer."
+    )

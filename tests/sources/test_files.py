@@ -1,0 +1,182 @@
+import json
+
+import polars as pl
+import pytest
+import xlsxwriter
+
+from fairsoft.errors import InputError
+
+CLEAN = "id,x,sex,note\n007,1234.5,Süd €,a\n7,-2,m,b\n8,0.25,m,c\n"
+GERMAN = "id;x;sex;note\n007;1.234,5;Süd €;a\n7;-2;m;b\n8;0,25;m;c\n"
+NAMES = ["id", "x", "sex", "note"]
+BODY = CLEAN.partition("\n")[2]
+ROWS = [["007", 1234.5, "Süd €", "a"], ["7", -2, "m", "b"], ["8", 0.25, "m", "c"]]
+
+
+def assert_clean(records):
+    assert records.keys.to_list() == ["007", "7", "8"]
+    assert records.features.tolist() == [[1234.5], [-2], [0.25]]
+    assert records.attributes[0].groups == ("Süd €", "m")
+    assert records.attributes[0].codes.tolist() == [0, 1, 1]
+
+
+SAVED_AS = {
+    "clean": (CLEAN, {}),
+    "tabs": (CLEAN.replace(",", "\t"), {}),
+    "spaces after commas": (CLEAN.replace(",", ", ").replace(" a", ' "a, b"'), {}),
+    "decimal commas": (GERMAN, {}),
+    "thousands": (CLEAN.replace("1234.5", '"1,234.5"').replace("-2", "−2"), {}),
+    "title": ('Clients, "all\n\n' + CLEAN, {}),
+    "padded title": ("Clients,,,\n,,,\n" + CLEAN, {}),
+    "two header rows": ("who,how,what,why\n" + CLEAN, {}),
+    "separator line": ("sep=;\n" + GERMAN, {}),
+    "blank rows": (CLEAN.replace("\n7", '\n\n  \n,,,\n"","","",""\n7') + ",,\n\n", {}),
+    "trailing delimiters": (CLEAN.replace("\n", ",\n"), {}),
+    "no last newline": (CLEAN.rstrip(), {}),
+    "mixed line ends": (CLEAN.replace("a\n", "a\r\n").replace("b\n", "b\r"), {}),
+    "line break in a value": (CLEAN.replace(",a\n", ',"a\n\nb"\n'), {}),
+    "line break in the header": (CLEAN.replace("note", '"a\nnote"'), {}),
+    "header in capitals": (CLEAN.replace("id,x,sex", " ID ,X,Sex "), {}),
+    "byte order mark": (CLEAN.replace("id", '"id"').encode("utf-8-sig"), {}),
+    "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "cp1252": (GERMAN.encode("cp1252"), {"encoding": "cp1252"}),
+    "no header": (BODY, {"columns": NAMES}),
+    "no header, a comment": ("| comment\n" + BODY, {"columns": NAMES, "skip": 1}),
+    "own delimiter": (CLEAN.replace(",", "^"), {"delimiter": "^"}),
+}
+
+
+@pytest.mark.parametrize(("content", "options"), SAVED_AS.values(), ids=SAVED_AS)
+def test_a_file_saved_in_another_way_gives_the_clean_result(read_text, content, options):
+    assert_clean(read_text(content, read=options))
+
+
+REFUSED = {
+    "utf-16": (CLEAN.encode("utf-16"), "read.encoding"),
+    "utf-16 without its mark": ("id,x,sex\n1,2,f\n".encode("utf-16-le"), "read.encoding"),
+    "cp1252": (CLEAN.encode("cp1252"), "read.encoding"),
+    "no header": (BODY, "read.columns"),
+    "too few": (CLEAN.replace("m,b", "m"), "Line 3 of people.csv has too few"),
+    "too many": ("Title\n\n" + CLEAN.replace("m,c", "m,c,d"), "Line 6 of people.csv has too many"),
+    "too few in the first record": (CLEAN.replace("€,a", "€"), "Line 2 "),
+    "open quote": (CLEAN.replace(",a", ',"a'), "Line 2 .* quote"),
+    "thousands or decimals, comma": ('id,x,sex\n1,"1,234",f\n2,5,m\n', "read.decimal"),
+    "thousands or decimals, point": ("id;x;sex\n1;1.234;f\n2;5;m\n", "read.decimal"),
+    "both decimal marks": ("id;x;sex\n1;1.5;f\n2;2,5;m\n", "must hold numbers"),
+    "a column twice": ("id,x,x,sex\n1,2,3,f\n", "2 columns are named 'x'"),
+    "header only": ("id,x,sex\n", "no rows"),
+    "blank lines only": ("\n \n", "no rows"),
+    "no bytes": ("", "is empty"),
+    "totals": ("id,x,sex\n" + "".join(f"{i},2,f\n" for i in range(9)) + "Sum,18,\n", "totals"),
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), REFUSED.values(), ids=REFUSED)
+def test_a_doubtful_file_is_refused_with_its_cause(read_text, content, cause):
+    with pytest.raises(InputError, match=cause) as caught:
+        read_text(content)
+    assert "Süd" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("decimal", "expected"), [(".", 1.234), (",", 1234)])
+def test_the_decimal_option_settles_a_doubt(read_text, decimal, expected):
+    assert read_text("id;x;sex\n1;1.234;f\n", read={"decimal": decimal}).features.item() == expected
+
+
+def test_a_late_fraction_is_not_rounded_and_rows_are_numbered(read_text):
+    records = read_text("x,sex\n" + "1,f\n" * 30_000 + "2.5,m\n", key=None)
+    assert records.features[-1, 0] == 2.5
+    assert records.keys.to_list() == [str(row) for row in range(1, 30_002)]
+
+
+def test_a_late_ragged_row_is_found(read_text):
+    with pytest.raises(InputError, match="Line 30002 "):
+        read_text("x,sex,a,b\n" + "1,f,a,b\n" * 30_000 + "2,m,a\n3,m,a,b\n", key=None)
+
+
+def test_marks_for_missing_are_missing_numbers_but_may_be_groups(read_text):
+    text = "x,sex\n?,f\nNA,f\n3,NA\n-99,m\n"
+    records = read_text(text, key=None, missing_features="drop")
+    assert (records.keys.to_list(), records.n_dropped) == (["3", "4"], 2)
+    assert records.attributes[0].groups == ("NA", "m")
+    assert "'NA' is taken for a value of its own" in records.notes[-1]
+
+    records = read_text(text, key=None, missing_features="drop", read={"missing": ["?", "NA", -99]})
+    assert (records.keys.to_list(), records.attributes[0].n_unknown) == (["3"], 1)
+
+
+def test_json_lines(read_text):
+    lines = [json.dumps(dict(zip(NAMES, row, strict=True))) for row in ROWS]
+    assert_clean(read_text("\ufeff" + "\r\n\r\n".join(lines), file="people.jsonl"))
+    with pytest.raises(InputError, match="JSON"):
+        read_text("\n".join([*lines, '{"id": "9", "x"']), file="people.jsonl")
+
+
+def test_json_keys_are_exact_and_fields_may_be_absent(read_text):
+    text = '{"id": 12345678901234567890123, "x": 1}\n{"id": "A", "x": "2", "sex": "f"}\n'
+    records = read_text(text, file="people.ndjson")
+    assert records.keys.to_list() == ["12345678901234567890123", "A"]
+    assert records.attributes[0].codes.tolist() == [-1, 0]
+
+
+def test_parquet_files_by_pattern(read, tmp_path):
+    folder = tmp_path / "it's [new]"
+    folder.mkdir()
+    pl.DataFrame(ROWS[1:2], NAMES, orient="row").write_parquet(folder / "a.parquet")
+    pl.DataFrame(ROWS[::2], NAMES, orient="row")[NAMES[::-1]].write_parquet(folder / "b.parquet")
+    assert_clean(read(file=folder / "*.parquet"))
+    assert read(file=folder / "a.parquet").keys.to_list() == ["7"]
+
+
+@pytest.mark.parametrize("file", ["absent.csv", "absent/*.parquet", "absent.xlsx", "."])
+def test_a_missing_file_is_named(read, file):
+    with pytest.raises(InputError, match="Cannot read"):
+        read(file=file)
+
+
+@pytest.mark.parametrize("file", ["people.parquet", "people.xlsx", "people.jsonl"])
+def test_a_file_of_another_format_than_its_name_is_refused(read_text, file):
+    with pytest.raises(InputError, match=file):
+        read_text(CLEAN, file=file)
+
+
+@pytest.fixture
+def read_sheets(read, tmp_path):
+    def read_sheets(sheets, **keys):
+        with xlsxwriter.Workbook(tmp_path / "people.XLSX") as book:
+            for name, rows in sheets.items():
+                sheet = book.add_worksheet(name)
+                for place, row in enumerate(rows):
+                    sheet.write_row(place, 1, row)
+        return read(file="people.XLSX", **keys)
+
+    return read_sheets
+
+
+def test_a_sheet_is_found_behind_notes_and_under_a_title(read_sheets):
+    data = [[], ["Clients"], [], NAMES, ROWS[0], [], *ROWS[1:]]
+    records = read_sheets({"Notes": [["Read me"]], "Empty": [], "Data": data})
+    assert_clean(records)
+    assert records.notes == ("Skipped 3 rows above the header.",)
+
+
+def test_two_sheets_that_fit_need_the_option(read_sheets):
+    sheets = {"Old": [NAMES, ROWS[0]], "New": [NAMES, *ROWS]}
+    with pytest.raises(InputError, match=r"read\.sheet"):
+        read_sheets(sheets)
+    with pytest.raises(InputError, match="no sheet 'Newer'"):
+        read_sheets(sheets, read={"sheet": "Newer"})
+    assert_clean(read_sheets(sheets, read={"sheet": "new"}))
+
+
+def test_a_sheet_without_a_header_or_without_records(read_sheets):
+    assert_clean(read_sheets({"Data": [["Title"], *ROWS]}, read={"columns": NAMES, "skip": 1}))
+    with pytest.raises(InputError, match="no rows"):
+        read_sheets({"Data": [NAMES]})
+
+
+def test_cells_keep_their_precision_and_whole_numbers_have_no_point(read_sheets):
+    records = read_sheets({"Data": [["id", "x", "sex"], [1, 1e-12, 1], [2, 0.5, 2]]})
+    assert records.keys.to_list() == ["1", "2"]
+    assert records.features.tolist() == [[1e-12], [0.5]]
+    assert records.attributes[0].groups == ("1", "2")
