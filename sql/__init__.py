@@ -1,0 +1,1 @@
+"""The warehouse's migrations, views and example queries, as .sql files."""

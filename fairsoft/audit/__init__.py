@@ -1,0 +1,1 @@
+"""From an audit's records to its stored results. `steps` is the way in."""

@@ -1,0 +1,78 @@
+"""The demo's generated bank: a wage gap, segments that follow income, and one change of policy."""
+
+from collections.abc import Sequence
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.location import Location
+
+N_CUSTOMERS = 4_000
+NEW_EACH_NIGHT = 20
+WAGE_GAP = 0.2
+
+# Stages of life: share of customers, then typical age, men's income, and savings.
+STAGES = np.array(
+    [
+        [0.25, 26, 30_000, 4_000],
+        [0.35, 41, 52_000, 18_000],
+        [0.20, 52, 78_000, 55_000],
+        [0.20, 70, 34_000, 42_000],
+    ]
+)
+STANDARD_INCOME = 32_000
+PREMIUM_INCOME = 52_000
+RAISED_PREMIUM_INCOME = 68_000
+
+CREATE = """
+    create table bank.customers (
+        night date, customer_id integer, sex text, region text,
+        age integer, income integer, savings integer, segment text
+    )
+"""
+
+
+def generate_customers(nights: Sequence[date]) -> pl.DataFrame:
+    """A snapshot for each night. A few customers come and go, and savings move a little."""
+    random = np.random.default_rng(0)
+    everyone = _people(random, N_CUSTOMERS + NEW_EACH_NIGHT * len(nights))
+    snapshots = []
+    for index, night in enumerate(nights):
+        premium = RAISED_PREMIUM_INCOME if night == nights[-1] else PREMIUM_INCOME
+        snapshots.append(
+            everyone.slice(index * NEW_EACH_NIGHT, N_CUSTOMERS).with_columns(
+                night=night,
+                savings=(pl.col("savings") * random.lognormal(0, 0.01, N_CUSTOMERS)).round(),
+                segment=pl.when(pl.col("income") >= premium)
+                .then(pl.lit("premium"))
+                .when(pl.col("income") >= STANDARD_INCOME)
+                .then(pl.lit("standard"))
+                .otherwise(pl.lit("basic")),
+            )
+        )
+    return pl.concat(snapshots)
+
+
+def store_customers(warehouse: Location, customers: pl.DataFrame) -> None:
+    with connect(warehouse, write=True) as connection:
+        connection.execute("create schema bank")
+        connection.execute(CREATE)
+        connection.append("bank.customers", customers)
+
+
+def _people(random: np.random.Generator, count: int) -> pl.DataFrame:
+    _, age, income, savings = random.choice(STAGES, count, p=STAGES[:, 0]).T
+    sex = random.choice(["female", "male"], count)
+    pay = np.where(sex == "female", 1 - WAGE_GAP, 1) * random.lognormal(0, 0.18, count)
+    return pl.DataFrame(
+        {
+            "customer_id": np.arange(count) + 100_001,
+            "sex": sex,
+            "region": random.choice(["north", "south", "west"], count, p=[0.4, 0.35, 0.25]),
+            "age": random.normal(age, 7).clip(18).round(),
+            "income": (income * pay).round(-2),
+            "savings": savings * pay * random.lognormal(0, 0.35, count),
+        }
+    )

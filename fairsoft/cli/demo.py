@@ -1,0 +1,103 @@
+"""`fairsoft demo`."""
+
+import itertools
+import logging
+import shlex
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairsoft.cli.terminal import show
+from fairsoft.config import DEFAULT_PATH, load_config
+from fairsoft.errors import FairsoftError
+
+AUDIT = "customers"
+N_NIGHTS = 5
+
+CONFIG = '''\
+# Written by `fairsoft demo`. The customers are generated: none is a real person.
+warehouse = "warehouse.duckdb"
+
+[audits.customers]
+# $as_of is the date of the run, so any past night can be audited again.
+query = """
+    select * from bank.customers
+    where night = (select max(night) from bank.customers where night <= $as_of)
+"""
+key = "customer_id"
+features = ["age", "income", "savings"]
+protected = ["sex", "region"]
+schedule = "0 2 * * *"
+
+# The bank's own segmentation. The verdict is about this.
+[audits.customers.existing]
+label = "segment"
+
+# A blind and a fair clustering are fitted beside it, to show what fairness would cost.
+[audits.customers.model]
+n_clusters = 4
+min_balance = 0.9
+
+[audits.customers.thresholds]
+min_balance = 0.8
+min_impact_ratio = 0.8
+max_balance_drop = 0.05
+'''
+
+NEXT_STEPS = """
+The demo's segments are unfair on purpose: they follow income, and women earn less. On the last
+night the bank raised the bar for "premium", which is the drift above. Try next:
+
+  cd {folder}
+  fairsoft sql "select as_of, soft_balance, is_alert from fairsoft.trend
+                where is_audited and attribute = 'sex' order by as_of"
+  fairsoft sql "select model, cluster_name, group_name, balance from fairsoft.violations"
+  fairsoft run --trial --direct     # after a change to fairsoft.toml
+  fairsoft serve                    # every night, with Prefect's UI
+
+For your own data: fairsoft init customers.csv"""
+
+
+def demo(
+    folder: Annotated[
+        Path, typer.Argument(help="Where to put it. If that is in use, a number is added.")
+    ] = Path("fairsoft-demo"),
+) -> None:
+    """Generate a bank's customers, audit them over five nights and show the result."""
+    from fairsoft.audit.direct import run_audit
+    from fairsoft.audit.request import Request
+    from fairsoft.cli.bank import generate_customers, store_customers
+    from fairsoft.cli.summary import show_summary
+
+    folder = _unused(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / DEFAULT_PATH).write_text(CONFIG, encoding="utf-8")
+    config = load_config(folder / DEFAULT_PATH)
+    today = datetime.now(UTC).date()
+    nights = [today - timedelta(days) for days in reversed(range(N_NIGHTS))]
+    store_customers(config.warehouse, generate_customers(nights))
+    show(f"Generated a bank's customers in {folder}. Auditing {N_NIGHTS} nights:")
+
+    # One line a night is progress enough, unless --verbose asked for more.
+    logger = logging.getLogger("fairsoft")
+    if logger.level == logging.INFO:
+        logger.setLevel(logging.WARNING)
+    for night in nights:
+        outcome = run_audit(config, Request(AUDIT, night))
+        if outcome.error:
+            raise FairsoftError(outcome.error)
+        show(f"  {night}  {outcome.verdict}{', drift alert' if outcome.drift_alerts else ''}")
+    show_summary(config, outcome)
+    show(NEXT_STEPS.format(folder=shlex.quote(str(folder))))
+
+
+def _unused(folder: Path) -> Path:
+    """Nothing that is already there is touched, not even an earlier demo: it may be edited."""
+    numbered = (folder.parent / f"{folder.name or 'fairsoft-demo'}-{n}" for n in itertools.count(2))
+    return next(
+        path
+        for path in itertools.chain([folder], numbered)
+        if not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    )

@@ -1,0 +1,34 @@
+"""`fairsoft sql`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
+from fairsoft.config import load_config
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="One SELECT statement, or - for standard input.")],
+    config_path: ConfigPath = DEFAULT_PATH,
+    output: Annotated[Format, typer.Option("--format", help="How to print rows.")] = Format.TABLE,
+) -> None:
+    """Query the warehouse, read-only. Results are in schema fairsoft."""
+    from fairsoft.cli import formats
+    from fairsoft.warehouse.questions import ask
+
+    config = load_config(config_path)
+    text = typer.get_text_stream("stdin").read() if query == "-" else query
+    write = {
+        Format.TABLE: formats.write_table,
+        Format.CSV: formats.write_csv,
+        Format.JSON: formats.write_json,
+    }[output]
+    write(ask(config.warehouse, text, config.lock_wait))

@@ -1,0 +1,78 @@
+"""Writing runs: each one whole, once, and never lost to a lock."""
+
+import logging
+
+import polars as pl
+
+from fairsoft.errors import UnavailableError
+from fairsoft.warehouse.database import Connection
+from fairsoft.warehouse.location import Location
+from fairsoft.warehouse.results import Results
+from fairsoft.warehouse.schema import writing
+from fairsoft.warehouse.spool import Spool
+
+logger = logging.getLogger(__name__)
+
+# Four of DuckDB's row groups: whole ones go straight to disk, and the copy stays small.
+SLICE_ROWS = 4 * 122_880
+
+# Trials are counted apart and dates come first, so that the latest run always keeps its records.
+PRUNE = """
+    delete from fairsoft.assignments
+    where run_id in (
+        with ranked as (
+            select run_id, row_number() over (
+                partition by is_trial order by as_of desc, started_at desc, run_id
+            ) as place
+            from fairsoft.runs
+            where status = 'completed'
+                and audit = (select audit from fairsoft.runs where run_id = $1)
+        )
+        select run_id from ranked where place > $2
+    )
+"""
+
+
+def publish(warehouse: Location, results: Results, *, wait: float, keep_runs: int | None) -> None:
+    """Store a run in one transaction, unless it is there already. Failing that, spool it."""
+    spool = Spool.of(warehouse)
+    try:
+        with writing(warehouse, wait) as connection:
+            if not _is_stored(connection, results.run_id):
+                _store(connection, results, keep_runs)
+    except UnavailableError as error:
+        spool.keep(results)
+        raise UnavailableError(
+            f"{error} The results are kept in {spool.folder}, and the next run publishes them."
+        ) from error
+    spool.discard(results.run_id)
+
+
+def catch_up(warehouse: Location, *, wait: float, keep_runs: int | None) -> None:
+    """Create or migrate the schema, and store the runs that wait in the spool."""
+    spool = Spool.of(warehouse)
+    stored = []
+    with writing(warehouse, wait) as connection:
+        for run_id in spool.run_ids():
+            if _is_stored(connection, run_id):
+                stored.append(run_id)
+            elif results := spool.load(run_id):
+                logger.info("Publishing run %s, which was kept in %s", run_id, spool.folder)
+                _store(connection, results, keep_runs)
+                stored.append(run_id)
+    for run_id in stored:
+        spool.discard(run_id)
+
+
+def _is_stored(connection: Connection, run_id: str) -> bool:
+    found = connection.query("select 1 from fairsoft.runs where run_id = $1", [run_id])
+    return not found.is_empty()
+
+
+def _store(connection: Connection, results: Results, keep_runs: int | None) -> None:
+    for rows in results.parts:
+        for part in rows.frame.iter_slices(SLICE_ROWS):
+            part = part.with_columns(run_id=pl.lit(results.run_id)).fill_nan(None)
+            connection.append(f"fairsoft.{rows.table}", part)
+    if keep_runs is not None:
+        connection.execute(PRUNE, [results.run_id, keep_runs])

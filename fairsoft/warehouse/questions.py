@@ -1,0 +1,31 @@
+"""A user's own SQL, run so that it can change nothing."""
+
+import duckdb
+import polars as pl
+
+from fairsoft.errors import InputError
+from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.location import Location
+
+
+def ask(warehouse: Location, sql: str, wait: float) -> pl.DataFrame:
+    _check_is_one_select(sql)
+    with connect(warehouse, wait=wait) as connection:
+        if not connection.is_postgres:
+            # Some table functions, such as those for logging, write files from within a SELECT.
+            connection.execute("set enable_external_access = false")
+        return connection.query(sql)
+
+
+def _check_is_one_select(sql: str) -> None:
+    """A read-only connection alone would still let COPY, ATTACH and EXPORT write other files."""
+    try:
+        with duckdb.connect() as parser:
+            kinds = [statement.type for statement in parser.extract_statements(sql)]
+    except duckdb.Error as error:
+        raise InputError(str(error)) from None
+    if kinds != [duckdb.StatementType.SELECT]:
+        raise InputError(
+            "Give exactly one SELECT statement. To change or export data, use the database's own "
+            "client, or --format csv."
+        )

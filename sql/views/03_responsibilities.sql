@@ -1,0 +1,17 @@
+create or replace view fairsoft.responsibilities as
+select
+    assignments.run_id,
+    assignments.model,
+    assignments.row_key,
+    generate_subscripts(assignments.responsibilities, 1) - 1 as cluster,
+    unnest(assignments.responsibilities) as responsibility
+from fairsoft.assignments;
+
+comment on view fairsoft.responsibilities is 'One row for each run, model, record and cluster.';
+comment on column fairsoft.responsibilities.run_id is 'The run, as in runs.';
+comment on column fairsoft.responsibilities.model is 'existing, blind or fair.';
+comment on column fairsoft.responsibilities.row_key is 'The key of the record, cast to text.';
+comment on column fairsoft.responsibilities.cluster is
+    'The cluster, from 0, aligned with the previous run.';
+comment on column fairsoft.responsibilities.responsibility is
+    'The probability that the record is in the cluster.';
