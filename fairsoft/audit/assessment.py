@@ -31,7 +31,7 @@ class Assessment:
         clustering: Clustering | None,
         baseline: Baseline | None,
     ) -> Self:
-        changes = baseline and provenance.changes(baseline.run, provenance.run_row(attempt))
+        changes = provenance.changes(baseline.run, attempt) if baseline else None
         found = examine(attempt, records, clustering, baseline, changes)
         audited = audited_model(records)
         reasons = _in_reading_order(records, found, audited)

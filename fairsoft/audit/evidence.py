@@ -76,8 +76,10 @@ def gather_evidence(
             {name: np.broadcast_to(v, soft.mass.shape).flatten() for name, v in columns.items()},
             nan_to_null=True,
         ).with_columns(
-            pl.Series("group_name", [g for g in attribute.groups for _ in segments.names], str),
-            pl.Series("cluster_name", segments.names * len(attribute.groups), str),
+            pl.Series(
+                "group_name", [g for g in attribute.groups for _ in segments.names], pl.String
+            ),
+            pl.Series("cluster_name", segments.names * len(attribute.groups), pl.String),
             attribute=pl.lit(attribute.name),
             verdict=verdict,
         )

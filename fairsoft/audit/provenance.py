@@ -40,11 +40,11 @@ def error_message(error: BaseException) -> str:
     return _without_passwords(f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
-def changes(previous: dict[str, Any], current: dict[str, Any]) -> str | None:
-    """The settings and versions that differ between two rows of `runs`."""
+def changes(previous: dict[str, Any], attempt: Attempt) -> str | None:
+    """The settings and versions that differ from those in a `previous` row of `runs`."""
     before, after = (
         dict(_leaves(json.loads(run["config"]) | json.loads(run["versions"])))
-        for run in (previous, current)
+        for run in (previous, run_row(attempt))
     )
     found = [
         _change(name, json.dumps(before.get(name)), json.dumps(after.get(name)))

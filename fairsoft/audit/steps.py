@@ -10,6 +10,7 @@ import logging
 import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from fairsoft.audit.assessment import Assessment
@@ -56,7 +57,8 @@ def recall(attempt: Attempt, records: Records) -> Baseline | None:
     """
     config = attempt.config
     try:
-        _catch_up(config)
+        wait = min(config.lock_wait, SHORT_WAIT)
+        publishing.catch_up(config.warehouse, wait=wait, keep_runs=config.keep_runs)
     except UnavailableError:
         # Someone who is reading a DuckDB file may well be gone by the time the results are ready.
         logger.info("Cannot write to %s yet", config.warehouse)
@@ -117,16 +119,23 @@ def record_failure(attempt: Attempt, error: BaseException) -> Outcome:
     """Store a failed attempt as far as that is possible, and never hide `error` behind another."""
     logger.debug("The run failed", exc_info=error)
     failure, config = Assessment.of_failure(attempt, error), attempt.config
-    # Spooled results will be stored as a completed run.
-    if attempt.run_id not in Spool.of(config.warehouse).run_ids():
+    if _needs_failure_row(attempt):
         try:
-            wait = min(config.lock_wait, SHORT_WAIT)
-            publishing.publish(config.warehouse, failure.results, wait=wait, keep_runs=None)
+            publishing.publish(
+                config.warehouse,
+                failure.results,
+                wait=min(config.lock_wait, SHORT_WAIT),
+                keep_runs=config.keep_runs,
+            )
         except (FairsoftError, OSError):
             logger.debug("The failure is not in the warehouse", exc_info=True)
     return failure.outcome
 
 
-def _catch_up(config: Config) -> None:
-    wait = min(config.lock_wait, SHORT_WAIT)
-    publishing.catch_up(config.warehouse, wait=wait, keep_runs=config.keep_runs)
+def _needs_failure_row(attempt: Attempt) -> bool:
+    warehouse, audit = attempt.config.warehouse, attempt.audit
+    if attempt.run_id in Spool.of(warehouse).run_ids():
+        return False  # It will be stored as a completed run.
+    # A new, empty file under a mistyped path would only hide the mistake from the next run.
+    is_source = audit.file is None and audit.source in (None, warehouse)
+    return warehouse.is_postgres or not is_source or Path(warehouse.address).exists()

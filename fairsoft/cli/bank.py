@@ -9,9 +9,9 @@ import polars as pl
 from fairsoft.warehouse.database import connect
 from fairsoft.warehouse.location import Location
 
-N_CUSTOMERS = 4_000
+N_CUSTOMERS = 3_000
 NEW_EACH_NIGHT = 20
-WAGE_GAP = 0.2
+WAGE_GAP = 0.25
 
 # Stages of life: share of customers, then typical age, men's income, and savings.
 STAGES = np.array(
@@ -71,7 +71,7 @@ def _people(random: np.random.Generator, count: int) -> pl.DataFrame:
             "customer_id": np.arange(count) + 100_001,
             "sex": sex,
             "region": random.choice(["north", "south", "west"], count, p=[0.4, 0.35, 0.25]),
-            "age": random.normal(age, 7).clip(18).round(),
+            "age": np.maximum(random.normal(age, 7), 18).round(),
             "income": (income * pay).round(-2),
             "savings": savings * pay * random.lognormal(0, 0.35, count),
         }

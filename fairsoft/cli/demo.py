@@ -37,7 +37,8 @@ label = "segment"
 
 # A blind and a fair clustering are fitted beside it, to show what fairness would cost.
 [audits.customers.model]
-n_clusters = 4
+n_clusters = 5
+n_runs = 3
 min_balance = 0.9
 
 [audits.customers.thresholds]

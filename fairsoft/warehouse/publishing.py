@@ -34,33 +34,32 @@ PRUNE = """
 
 
 def publish(warehouse: Location, results: Results, *, wait: float, keep_runs: int | None) -> None:
-    """Store a run in one transaction, unless it is there already. Failing that, spool it."""
-    spool = Spool.of(warehouse)
+    """Store a run, unless it is there already. If the warehouse is unavailable, spool it."""
     try:
-        with writing(warehouse, wait) as connection:
-            if not _is_stored(connection, results.run_id):
-                _store(connection, results, keep_runs)
+        catch_up(warehouse, results, wait=wait, keep_runs=keep_runs)
     except UnavailableError as error:
+        spool = Spool.of(warehouse)
         spool.keep(results)
         raise UnavailableError(
             f"{error} The results are kept in {spool.folder}, and the next run publishes them."
         ) from error
-    spool.discard(results.run_id)
 
 
-def catch_up(warehouse: Location, *, wait: float, keep_runs: int | None) -> None:
-    """Create or migrate the schema, and store the runs that wait in the spool."""
-    spool = Spool.of(warehouse)
-    stored = []
+def catch_up(warehouse: Location, *new: Results, wait: float, keep_runs: int | None) -> None:
+    """In one transaction: migrate the schema, then store the `new` runs and the spooled ones."""
+    spool, published = Spool.of(warehouse), []
     with writing(warehouse, wait) as connection:
+        for results in new:
+            if not _is_stored(connection, results.run_id):
+                _store(connection, results, keep_runs)
         for run_id in spool.run_ids():
             if _is_stored(connection, run_id):
-                stored.append(run_id)
-            elif results := spool.load(run_id):
+                published.append(run_id)
+            elif kept := spool.load(run_id):
                 logger.info("Publishing run %s, which was kept in %s", run_id, spool.folder)
-                _store(connection, results, keep_runs)
-                stored.append(run_id)
-    for run_id in stored:
+                _store(connection, kept, keep_runs)
+                published.append(run_id)
+    for run_id in published:
         spool.discard(run_id)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from pathlib import Path
 
 from fairsoft.errors import InputError
 from fairsoft.warehouse.database import Connection, connect
@@ -23,6 +24,7 @@ WRITER_LOCK = int.from_bytes(b"fairsoft")
 @contextmanager
 def writing(location: Location, wait: float) -> Iterator[Connection]:
     """One transaction on an up-to-date warehouse. Writers take turns, as in a DuckDB file."""
+    _check_name(location)
     with connect(location, write=True, wait=wait) as connection, connection.transaction():
         if connection.is_postgres:
             # A stricter level would hide what the writer before this one has just committed.
@@ -55,6 +57,15 @@ def stored_version(connection: Connection) -> int:
 
 def format_version() -> int:
     return max(map(_version, _scripts("migrations")))
+
+
+def _check_name(location: Location) -> None:
+    """DuckDB names a database after its file, and no client could tell that from the schema."""
+    if not location.is_postgres and Path(location.address).name.split(".")[0].lower() == "fairsoft":
+        raise InputError(
+            f"DuckDB would confuse {location} with the schema fairsoft inside it. Give the file "
+            "another name, such as warehouse.duckdb."
+        )
 
 
 def _migrate(connection: Connection) -> None:
