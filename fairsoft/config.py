@@ -88,6 +88,12 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
+def _text_or_number(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("Give text in quotes or a number.")
+    return value
+
+
 def _among(names: Iterable[str], others: Iterable[str]) -> list[str]:
     keys = {column_key(other) for other in others}
     return [name for name in names if column_key(name) in keys]
@@ -166,7 +172,7 @@ class ReadOptions(Table):
 class Recode(Table):
     """How one column's values are changed as they are read."""
 
-    map: dict[str, str | float] = {}
+    map: dict[str, Annotated[str | float, BeforeValidator(_text_or_number)]] = {}
     unknown: tuple[Value, ...] = ()
     bands: tuple[float, ...] = ()
 

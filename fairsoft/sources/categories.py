@@ -31,20 +31,27 @@ class Categories:
     notes: tuple[str, ...]
 
 
-def to_categories(values: pl.Series, notation: Notation, limit: int) -> Categories:
+def to_categories(values: pl.Series, rows: Ints, notation: Notation, limit: int) -> Categories:
+    """The values at `rows`. Unless they are to be cut into bands, they come as a categorical."""
     if notation.recode.bands:
         values = _banded(to_numbers(values, notation, keys=None), notation.recode.bands)
+    values = values.rechunk().gather(rows)
     tally = values.drop_nulls().alias("value").value_counts()
     if len(tally) > limit * SPELLINGS_PER_VALUE + len(notation.recode.map):
         raise _too_many(notation.column, len(tally), limit)
     commonest_first = tally.sort("count", "value", descending=[True, False])["value"]
-    name_of, notes = _names(commonest_first, notation)
+    name_of, notes = _names(commonest_first.cast(pl.String), notation)
     names = sorted(set(name_of.values()))
     if len(names) > limit:
         raise _too_many(notation.column, len(names), limit)
-    code_of = {value: names.index(name) for value, name in name_of.items()}
-    codes = values.replace_strict(code_of, default=UNKNOWN, return_dtype=pl.Int32)
-    return Categories(tuple(names), codes.to_numpy(), notes)
+
+    # Slot 0 is for nulls, and the others for the categorical's own codes.
+    slots = (values.to_physical() + 1).fill_null(0).to_numpy()
+    code_of = np.full(slots.max(initial=0) + 1, UNKNOWN, dtype=np.int32)
+    for value, slot in zip(commonest_first, commonest_first.to_physical() + 1, strict=True):
+        if value in name_of:
+            code_of[slot] = names.index(name_of[value])
+    return Categories(tuple(names), code_of[slots], notes)
 
 
 def _names(values: pl.Series, notation: Notation) -> tuple[dict[str, str], tuple[str, ...]]:
@@ -85,7 +92,9 @@ def _banded(numbers: pl.Series, edges: tuple[float, ...]) -> pl.Series:
     inner = [f"{low} to under {high}" for low, high in pairwise(marks)]
     names = pl.Series([f"under {marks[0]}", *inner, f"{marks[-1]} and over", None])
     values = numbers.to_numpy()
-    return names.gather(np.where(np.isnan(values), -1, np.digitize(values, edges)))
+    return names.cast(pl.Categorical(pl.Categories.random())).gather(
+        np.where(np.isnan(values), -1, np.digitize(values, edges))
+    )
 
 
 def _too_many(column: str, count: int, limit: int) -> InputError:

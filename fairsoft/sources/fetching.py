@@ -35,7 +35,8 @@ def fetch(config: Config, audit: Audit, as_of: date, problems: list[str]) -> Fet
     roles = _roles(audit)
     wanted = [name for names in roles.values() for name in names]
     found: list[tuple[Role, Notation]] = []
-    expressions = []
+    expressions: list[str] = []
+    repetitive = []
     with _open(config, audit, as_of, wanted) as relation:
         for role, names in roles.items():
             for name in names:
@@ -45,9 +46,11 @@ def fetch(config: Config, audit: Audit, as_of: date, problems: list[str]) -> Fet
                     notation = Notation(name, recode, audit.read, relation.decimal_point)
                     is_number = role in ("feature", "probability") or recode.bands
                     as_is = is_number and not notation.is_recoded
+                    if role != "key" and not is_number:
+                        repetitive.append(len(expressions))
                     expressions.append(column.as_number if as_is else column.as_text)
                     found.append((role, notation))
-        values = relation.fetch(expressions or ["1"])
+        values = relation.fetch(expressions or ["1"], repetitive=repetitive)
 
     columns: dict[Role, list[tuple[pl.Series, Notation]]] = {role: [] for role in roles}
     for (role, notation), series in zip(found, values, strict=False):

@@ -101,7 +101,7 @@ def _attributes(
     protected = {}
     for values, notation in fetched.take("protected"):
         with noting(problems):
-            groups = to_categories(values.gather(rows), notation, MAX_GROUPS)
+            groups = to_categories(values, rows, notation, MAX_GROUPS)
             protected[notation.column] = Attribute(notation.column, groups.names, groups.codes)
             notes += groups.notes
     attributes = list(protected.values())
@@ -116,7 +116,7 @@ def _existing(
     fetched: Fetched, audit: Audit, rows: Ints, keys: pl.Series, notes: list[str]
 ) -> Segmentation | None:
     for values, notation in fetched.take("label"):
-        labels = to_categories(values.gather(rows), notation, MAX_CLUSTERS)
+        labels = to_categories(values, rows, notation, MAX_CLUSTERS)
         notes += labels.notes
         return from_labels(labels, keys, notation.column)
     columns = [

@@ -30,7 +30,7 @@ def folded(values: Iterable[str]) -> pl.Series:
 def examples(values: pl.Series) -> str:
     """The first few distinct values, quoted so that none can pass for part of the message."""
     distinct = values.unique(maintain_order=True).head(N_EXAMPLES + 1).to_list()
-    shown = [repr(str(value)[:LONGEST_EXAMPLE]) for value in distinct[:N_EXAMPLES]]
+    shown = [repr((value or "")[:LONGEST_EXAMPLE]) for value in distinct[:N_EXAMPLES]]
     return ", ".join(shown + ["..."] * (len(distinct) > N_EXAMPLES))
 
 

@@ -19,8 +19,12 @@ class Connection(ABC):
     is_postgres: ClassVar[bool]
 
     @abstractmethod
+    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[pl.DataFrame]:
+        """Run one statement and give its rows as they come, in at least one frame."""
+
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
         """Run one statement and return its rows."""
+        return pl.concat(self.batches(sql, parameters))
 
     @abstractmethod
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:

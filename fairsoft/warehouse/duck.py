@@ -18,7 +18,7 @@ from tenacity import (
 
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.warehouse.connection import Connection, quoted
-from fairsoft.warehouse.frames import to_frame
+from fairsoft.warehouse.frames import to_frames
 from fairsoft.warehouse.location import IN_MEMORY, Location
 
 logger = logging.getLogger(__name__)
@@ -33,10 +33,10 @@ class DuckConnection(Connection):
     def __init__(self, driver: duckdb.DuckDBPyConnection) -> None:
         self._driver = driver
 
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
+    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[pl.DataFrame]:
         with _translated_errors(sql):
             rows = self._driver.sql(sql, params=list(parameters))
-            return pl.DataFrame() if rows is None else to_frame(rows.to_arrow_table())
+            yield from [pl.DataFrame()] if rows is None else to_frames(rows.to_arrow_reader())
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:
         with _translated_errors(sql):
@@ -99,7 +99,8 @@ def _open(location: Location, *, read_only: bool) -> duckdb.DuckDBPyConnection:
 def _translated_errors(sql: str) -> Iterator[None]:
     try:
         yield
-    except duckdb.Error as error:
+    # Arrow reports an error that DuckDB meets after the first rows as an OSError.
+    except (duckdb.Error, OSError) as error:
         passing = isinstance(error, duckdb.TransactionException | duckdb.OutOfMemoryException)
         translated = (UnavailableError if passing else InputError)(_without_record(str(error)))
         translated.add_note(f"Statement: {sql}")

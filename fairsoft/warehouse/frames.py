@@ -1,5 +1,6 @@
-"""A driver's Arrow result as a Polars frame, alike for both back ends."""
+"""A driver's Arrow result as Polars frames, alike for both back ends."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 
 import polars as pl
@@ -8,7 +9,16 @@ import pyarrow as pa
 from fairsoft.errors import InputError
 
 
-def to_frame(rows: pa.Table) -> pl.DataFrame:
+def to_frames(reader: pa.RecordBatchReader) -> Iterator[pl.DataFrame]:
+    """The first frame is empty, so that a result without rows still has its columns."""
+    yield _to_frame(reader.schema.empty_table())
+    for batch in reader:
+        # A driver frees a batch only as a whole. The columns of this copy are freed one by one.
+        copies = [pa.concat_arrays([column]) for column in batch.columns]
+        yield _to_frame(pa.table(copies, schema=batch.schema))
+
+
+def _to_frame(rows: pa.Table) -> pl.DataFrame:
     columns: dict[str, pl.Series] = {}
     for position, (name, column) in enumerate(zip(rows.column_names, rows.columns, strict=True)):
         while name in columns:

@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote
 
 from fairsoft.errors import InputError
 
 # Stricter than libpq, which takes the tail of a password with a bare @ or / for the host's name.
 _URI = re.compile(
-    r"postgres(?:ql)?://(?:(?P<user>[^:@/?]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)(?:\?[^@]*)?"
+    r"(?P<scheme>postgres(?:ql)?)://(?:(?P<user>[^:@/?]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)"
+    r"(?:\?(?P<options>[^@]*))?"
 )
 
 
@@ -39,6 +41,19 @@ class Location:
     @property
     def is_postgres(self) -> bool:
         return self.address.startswith(("postgresql://", "postgres://"))
+
+    def without_password(self) -> str:
+        """An address that still connects, once the password is given in some other way."""
+        uri = _URI.fullmatch(self.address)
+        if uri is None:
+            return self.address
+        user = f"{uri['user']}@" if uri["user"] else ""
+        options = [
+            option
+            for option in (uri["options"] or "").split("&")
+            if "password" not in unquote(option.partition("=")[0])
+        ]
+        return f"{uri['scheme']}://{user}{uri['place']}?{'&'.join(options)}".removesuffix("?")
 
     def __str__(self) -> str:
         uri = _URI.fullmatch(self.address)

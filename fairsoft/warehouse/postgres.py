@@ -12,7 +12,7 @@ from adbc_driver_postgresql.dbapi import connect  # type: ignore[import-untyped]
 
 from fairsoft.errors import FairsoftError, InputError, UnavailableError
 from fairsoft.warehouse.connection import Connection
-from fairsoft.warehouse.frames import to_frame
+from fairsoft.warehouse.frames import to_frames
 from fairsoft.warehouse.location import Location
 
 # SQLSTATEs of a lost connection, a deadlock, a lack of resources, a lock, a shutdown, an I/O fault.
@@ -27,9 +27,9 @@ class PostgresConnection(Connection):
     def __init__(self, driver: dbapi.Connection) -> None:
         self._driver = driver
 
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
+    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[pl.DataFrame]:
         with self._cursor(sql) as cursor:
-            return to_frame(cursor.execute(sql, tuple(parameters)).fetch_arrow_table())
+            yield from to_frames(cursor.execute(sql, tuple(parameters)).fetch_record_batch())
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:
         with self._cursor(sql) as cursor:
@@ -57,7 +57,8 @@ class PostgresConnection(Connection):
         try:
             with self._driver.cursor() as cursor:
                 yield cursor
-        except Error as error:
+        # Arrow reports an error that comes after the first rows as an OSError.
+        except (Error, OSError) as error:
             translated = _statement_error(error)
             translated.add_note(f"Statement: {sql}")
             raise translated from None
@@ -99,10 +100,10 @@ def _connection_error(location: Location, message: str) -> FairsoftError:
     return UnavailableError(f"Cannot reach {location}: {reason[0]}")
 
 
-def _statement_error(error: Error) -> FairsoftError:
+def _statement_error(error: Error | OSError) -> FairsoftError:
     message = str(error).partition("Query was:")[0]
     reason = re.search(r"(?:ERROR|FATAL): +(.*)", message, re.DOTALL)
-    state = (error.sqlstate or "").strip("\0")
+    state = (getattr(error, "sqlstate", None) or "").strip("\0")
     lost = not state and "connection" in message
     kind = UnavailableError if lost or state.startswith(PASSING_STATES) else InputError
     return kind(f"PostgreSQL: {(reason[1] if reason else message).strip()}")

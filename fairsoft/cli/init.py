@@ -1,0 +1,77 @@
+"""`fairsoft init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from fairsoft.cli.check import check
+from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
+from fairsoft.cli.terminal import show
+from fairsoft.config import Origin
+from fairsoft.errors import InputError
+from fairsoft.problems import explain, refusal
+from fairsoft.warehouse.location import Location
+
+DUCKDB_SUFFIXES = {".duckdb", ".ddb", ".db"}
+
+
+def init(
+    source: Annotated[
+        str, typer.Argument(help="A data file, a DuckDB file or a postgresql:// address.")
+    ],
+    config_path: ConfigPath = DEFAULT_PATH,
+    table: Annotated[str | None, typer.Option(help="The table, if SOURCE is a database.")] = None,
+    protected: Annotated[
+        list[str] | None, typer.Option(help="A protected column. Repeat for several.")
+    ] = None,
+    delimiter: Annotated[str | None, typer.Option(help='One character, or "tab".')] = None,
+    decimal: Annotated[str | None, typer.Option(help='The decimal mark: "." or ",".')] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1252 or utf-16.")] = None,
+    skip: Annotated[int | None, typer.Option(help="Rows to pass over at the top.")] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="Names for a file with no header.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None, typer.Option(help="Text that means missing. Repeat for several.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+) -> None:
+    """Write a commented config from the columns of a file or a table, and check it."""
+    from fairsoft.sources.starter import config_for_file, config_for_table
+
+    if config_path.exists():
+        raise InputError(f"{config_path} exists already. Move it, or name another with --config.")
+    location = Location.parse(source, Path.cwd())
+    path, folder = Path(location.address), config_path.parent
+    read = {
+        "delimiter": delimiter,
+        "decimal": decimal,
+        "encoding": encoding,
+        "skip": skip,
+        "columns": [name.strip() for name in columns.split(",")] if columns else (),
+        "missing": missing,
+        "sheet": sheet,
+    }
+    if table or location.is_postgres or path.suffix.lower() in DUCKDB_SUFFIXES:
+        if any(value not in (None, ()) for value in read.values()):
+            raise InputError("The options for reading files do not apply to a database.")
+        text = config_for_table(location, table, protected or (), folder)
+    else:
+        try:
+            options = Origin.model_validate({"file": path, "read": read}).read
+        except ValidationError as error:
+            raise refusal("The command", explain(error, Origin)) from None
+        text = config_for_file(path, options, protected or (), folder)
+    with config_path.open("x", encoding="utf-8") as file:
+        file.write(text)
+
+    show(f'Wrote {config_path}. Confirm the lines marked "guess".', "")
+    if location.without_password() != location.address:
+        show("The password was left out. Set PGPASSWORD to it, then run `fairsoft check`.")
+        return
+    check(config_path=config_path)
+    elsewhere = "" if config_path == DEFAULT_PATH else f" --config {shlex.quote(str(config_path))}"
+    show(f"Next: fairsoft run{elsewhere}")
