@@ -14,7 +14,6 @@ from fairsoft.sources.numbers import Notation, to_numbers
 from fairsoft.sources.values import (
     ALWAYS_MISSING,
     MISSING_MARKS,
-    counted,
     examples,
     folded,
     tidied,
@@ -37,8 +36,7 @@ def to_categories(values: pl.Series, rows: Ints, notation: Notation, limit: int)
         values = _banded(to_numbers(values, notation, keys=None), notation.recode.bands)
     values = values.rechunk().gather(rows)
     tally = values.drop_nulls().alias("value").value_counts()
-    if len(tally) > limit * SPELLINGS_PER_VALUE + len(notation.recode.map):
-        raise _too_many(notation.column, len(tally), limit)
+    check_spellings(len(tally), notation, limit)
     commonest_first = tally.sort("count", "value", descending=[True, False])["value"]
     name_of, notes = _names(commonest_first.cast(pl.String), notation)
     names = sorted(set(name_of.values()))
@@ -52,6 +50,16 @@ def to_categories(values: pl.Series, rows: Ints, notation: Notation, limit: int)
         if value in name_of:
             code_of[slot] = names.index(name_of[value])
     return Categories(tuple(names), code_of[slots], notes)
+
+
+def new_categorical() -> pl.Categorical:
+    """With codes of its own. By default, Polars shares one set among all columns of a process."""
+    return pl.Categorical(pl.Categories.random())
+
+
+def check_spellings(count: int, notation: Notation, limit: int) -> None:
+    if count > limit * SPELLINGS_PER_VALUE + len(notation.recode.map):
+        raise _too_many(notation.column, count, limit)
 
 
 def _names(values: pl.Series, notation: Notation) -> tuple[dict[str, str], tuple[str, ...]]:
@@ -92,14 +100,14 @@ def _banded(numbers: pl.Series, edges: tuple[float, ...]) -> pl.Series:
     inner = [f"{low} to under {high}" for low, high in pairwise(marks)]
     names = pl.Series([f"under {marks[0]}", *inner, f"{marks[-1]} and over", None])
     values = numbers.to_numpy()
-    return names.cast(pl.Categorical(pl.Categories.random())).gather(
+    return names.cast(new_categorical()).gather(
         np.where(np.isnan(values), -1, np.digitize(values, edges))
     )
 
 
 def _too_many(column: str, count: int, limit: int) -> InputError:
     return InputError(
-        f"Column {column!r} has {counted(count, 'distinct value')}; the limit is {limit}. If it is "
+        f"Column {column!r} has {count:,} or more distinct values; the limit is {limit}. If it is "
         "an identifier, name another column. Else give it a recode table, to cut numbers into "
         "bands or to map values to fewer."
     )

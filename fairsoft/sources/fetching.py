@@ -1,7 +1,7 @@
 """The columns that an audit names, fetched from its source in one pass and not yet checked."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal
@@ -9,13 +9,16 @@ from typing import Literal
 import polars as pl
 
 from fairsoft.config import Audit, Config
-from fairsoft.problems import noting
+from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
+from fairsoft.problems import noting, refusal
+from fairsoft.sources.categories import check_spellings, new_categorical
 from fairsoft.sources.files import open_file
 from fairsoft.sources.numbers import Notation
-from fairsoft.sources.relation import Relation
+from fairsoft.sources.relation import Column, Relation
 from fairsoft.sources.tables import open_query, open_table
 
 Role = Literal["key", "feature", "protected", "label", "probability"]
+MOST_VALUES = {"protected": MAX_GROUPS, "label": MAX_CLUSTERS}
 
 
 @dataclass(frozen=True)
@@ -30,32 +33,58 @@ class Fetched:
             yield self.columns[role].pop(0)
 
 
+@dataclass(frozen=True)
+class _Request:
+    role: Role
+    column: Column
+    notation: Notation
+
+    @property
+    def is_number(self) -> bool:
+        return self.role in ("feature", "probability") or bool(self.notation.recode.bands)
+
+    @property
+    def sql(self) -> str:
+        as_is = self.is_number and not self.notation.is_recoded
+        return self.column.as_number if as_is else self.column.as_text
+
+    def compacted(self, values: pl.Series, kind: pl.Categorical) -> pl.Series:
+        """Groups and labels shrink batch by batch, so an identifier is refused in the first."""
+        if self.is_number or self.role == "key":
+            return values
+        codes = values.cast(kind)
+        check_spellings(codes.drop_nulls().n_unique(), self.notation, MOST_VALUES[self.role])
+        return codes
+
+
 def fetch(config: Config, audit: Audit, as_of: date, problems: list[str]) -> Fetched:
     """A column that the source lacks is added to `problems`, and the others are still fetched."""
     roles = _roles(audit)
-    wanted = [name for names in roles.values() for name in names]
-    found: list[tuple[Role, Notation]] = []
-    expressions: list[str] = []
-    repetitive = []
-    with _open(config, audit, as_of, wanted) as relation:
-        for role, names in roles.items():
-            for name in names:
-                with noting(problems):
-                    column = relation.column(name)
-                    recode = audit.recoding(name)
-                    notation = Notation(name, recode, audit.read, relation.decimal_point)
-                    is_number = role in ("feature", "probability") or recode.bands
-                    as_is = is_number and not notation.is_recoded
-                    if role != "key" and not is_number:
-                        repetitive.append(len(expressions))
-                    expressions.append(column.as_number if as_is else column.as_text)
-                    found.append((role, notation))
-        values = relation.fetch(expressions or ["1"], repetitive=repetitive)
+    wanted = [(role, name) for role, names in roles.items() for name in names]
+    requests = []
+    with _open(config, audit, as_of, [name for _, name in wanted]) as relation:
+        for role, name in wanted:
+            notation = Notation(name, audit.recoding(name), audit.read, relation.decimal_point)
+            with noting(problems):
+                requests.append(_Request(role, relation.column(name), notation))
+        if not requests:
+            raise refusal("The source", problems)
+        values = _values(relation, requests)
 
     columns: dict[Role, list[tuple[pl.Series, Notation]]] = {role: [] for role in roles}
-    for (role, notation), series in zip(found, values, strict=False):
-        columns[role].append((series, notation))
+    for request, series in zip(requests, values, strict=True):
+        columns[request.role].append((series, request.notation))
     return Fetched(len(values[0]), 0 if audit.read.skip else relation.skipped, columns)
+
+
+def _values(relation: Relation, requests: list[_Request]) -> list[pl.Series]:
+    kinds = [new_categorical() for _ in requests]
+    with closing(relation.batches([request.sql for request in requests])) as batches:
+        compact = (
+            pl.DataFrame(list(map(_Request.compacted, requests, batch.get_columns(), kinds)))
+            for batch in batches
+        )
+        return pl.concat(compact).get_columns()
 
 
 def _roles(audit: Audit) -> dict[Role, tuple[str, ...]]:

@@ -116,7 +116,7 @@ def guess(
 def lacks_header(relation: Relation) -> bool:
     """Whether the header is a record: all numbers, or with a name that recurs in its column."""
     names = pl.Series([column.name.strip() for column in relation.columns])
-    values = relation.fetch([column.as_text for column in relation.columns], limit=1000)
+    values = relation.head([column.as_text for column in relation.columns], n_rows=1000)
     recurs = any(
         name and (column == name).any() for name, column in zip(names, values, strict=True)
     )
@@ -131,7 +131,7 @@ def _samples(relation: Relation, options: ReadOptions) -> list[Sample]:
         c for c, key in zip(relation.columns, keys, strict=True) if key and keys.count(key) == 1
     ]
     expressions = [column.as_text for column in columns] or ["1"]
-    texts = relation.fetch(expressions, limit=SAMPLED_VALUES // len(expressions))
+    texts = relation.head(expressions, n_rows=SAMPLED_VALUES // len(expressions))
     if texts[0].is_empty():
         raise InputError("The source has no rows to judge its columns by.")
     samples = []

@@ -8,6 +8,7 @@ import polars as pl
 
 from fairsoft.errors import InputError
 from fairsoft.names import column_key, suggestion
+from fairsoft.warehouse.connection import Batches
 from fairsoft.warehouse.database import Connection, quoted
 
 _NUMBER_TYPE = re.compile(
@@ -54,18 +55,16 @@ class Relation:
             raise InputError(f"There is no column {name!r}. {advice}")
         return found[0]
 
-    def fetch(
-        self, expressions: Sequence[str], limit: int | None = None, repetitive: Sequence[int] = ()
-    ) -> list[pl.Series]:
-        """One series for each expression, from a single pass over the rows.
+    def batches(self, expressions: Sequence[str]) -> Batches:
+        """One column for each expression, from a single pass over the rows."""
+        return self.connection.batches(self._select(expressions))
 
-        Text at the `repetitive` positions is made categorical as it comes, in a sixth of the space.
-        """
+    def head(self, expressions: Sequence[str], n_rows: int) -> list[pl.Series]:
+        return self.connection.query(f"{self._select(expressions)} limit {n_rows}").get_columns()
+
+    def _select(self, expressions: Sequence[str]) -> str:
         selection = ", ".join(f"{sql} as value_{i}" for i, sql in enumerate(expressions))
-        ending = "" if limit is None else f" limit {limit}"
-        batches = self.connection.batches(f"select {selection} from {self.sql}{ending}")
-        compact = [pl.nth(i).cast(pl.Categorical(pl.Categories.random())) for i in repetitive]
-        return pl.concat(batch.with_columns(compact) for batch in batches).get_columns()
+        return f"select {selection} from {self.sql}"
 
 
 def typed_columns(connection: Connection, sql: str) -> tuple[Column, ...]:

@@ -25,13 +25,13 @@ def config_for_file(
     """The text of a config that will lie in `folder`."""
     guessed: dict[str, object] = {}
     if file_format(path) in FORMATS_OF_OPTION["columns"] and not options.columns:
-        with open_file(path, options, protected) as relation:
+        with open_file(path, options) as relation:
             if lacks_header(relation):
                 guessed["columns"] = tuple(f"column_{n + 1}" for n in range(len(relation.columns)))
                 if relation.skipped and options.skip is None:
                     guessed["skip"] = relation.skipped
     options = options.model_copy(update=guessed)
-    with open_file(path, options, protected) as relation:
+    with open_file(path, options) as relation:
         guesses = guess(relation, options, protected, needs_key=False)
     return _render(
         name=_audit_name(path.stem) or _audit_name(path.parent.name) or "records",

@@ -1,5 +1,6 @@
 """One sheet of an xlsx workbook."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,9 @@ from fairsoft.warehouse.database import Connection
 
 # Past this a double no longer holds every whole number.
 LARGEST_WHOLE = 2**53
+
+# It warns of every empty column.
+logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
 def open_sheet(
@@ -59,7 +63,8 @@ def _choose_sheet(
         if not sheets:
             raise InputError(f"There is no sheet {options.sheet!r}, only {book.sheet_names}.")
     headers = {sheet: find_header(_top(book, sheet, options), wanted, options) for sheet in sheets}
-    merits = {sheet: (header.n_wanted, bool(header.names)) for sheet, header in headers.items()}
+    # A sheet that is empty, or has one column of notes, is no rival to a table.
+    merits = {sheet: (h.n_wanted, h.n_aligned > 0) for sheet, h in headers.items()}
     best = [sheet for sheet in sheets if merits[sheet] == max(merits.values())]
     require_header(headers[best[0]], wanted)
     if len(best) > 1:

@@ -1,13 +1,16 @@
 """What a connection can do, on either back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 import polars as pl
 
 from fairsoft.errors import FairsoftError
+
+# A reader that stops early closes this before its connection.
+Batches = Generator[pl.DataFrame, None, None]
 
 
 class Connection(ABC):
@@ -19,7 +22,7 @@ class Connection(ABC):
     is_postgres: ClassVar[bool]
 
     @abstractmethod
-    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[pl.DataFrame]:
+    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Batches:
         """Run one statement and give its rows as they come, in at least one frame."""
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from tenacity import (
 )
 
 from fairsoft.errors import InputError, UnavailableError
-from fairsoft.warehouse.connection import Connection, quoted
+from fairsoft.warehouse.connection import Batches, Connection, quoted
 from fairsoft.warehouse.frames import to_frames
 from fairsoft.warehouse.location import IN_MEMORY, Location
 
@@ -33,7 +33,7 @@ class DuckConnection(Connection):
     def __init__(self, driver: duckdb.DuckDBPyConnection) -> None:
         self._driver = driver
 
-    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[pl.DataFrame]:
+    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Batches:
         with _translated_errors(sql):
             rows = self._driver.sql(sql, params=list(parameters))
             yield from [pl.DataFrame()] if rows is None else to_frames(rows.to_arrow_reader())

@@ -11,7 +11,7 @@ from adbc_driver_manager import Error, dbapi
 from adbc_driver_postgresql.dbapi import connect  # type: ignore[import-untyped]
 
 from fairsoft.errors import FairsoftError, InputError, UnavailableError
-from fairsoft.warehouse.connection import Connection
+from fairsoft.warehouse.connection import Batches, Connection
 from fairsoft.warehouse.frames import to_frames
 from fairsoft.warehouse.location import Location
 
@@ -27,7 +27,7 @@ class PostgresConnection(Connection):
     def __init__(self, driver: dbapi.Connection) -> None:
         self._driver = driver
 
-    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Iterator[pl.DataFrame]:
+    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Batches:
         with self._cursor(sql) as cursor:
             yield from to_frames(cursor.execute(sql, tuple(parameters)).fetch_record_batch())
 

@@ -126,7 +126,7 @@ def test_a_column_without_any_group_is_all_unknown(read_text):
 
 @pytest.mark.parametrize("count", [251, 6_000])
 def test_an_identifier_is_not_an_attribute(read_text, count):
-    with pytest.raises(InputError, match=f"'sex' has {count:,} distinct values; the limit is 250"):
+    with pytest.raises(InputError, match=f"'sex' has {count:,} .* the limit is 250"):
         read_text(with_groups(range(count)))
 
 
@@ -185,7 +185,7 @@ def test_labels_keep_their_names_and_need_no_features(read_text, labels, names):
 def test_missing_or_countless_labels_are_refused(read_text):
     with pytest.raises(InputError, match=r"no label for 1 record \(keys '2'\)"):
         read_text(numbered("sex,segment", ["f,a", "f,"]), **LABELLED)
-    with pytest.raises(InputError, match="101 distinct values; the limit is 100"):
+    with pytest.raises(InputError, match="101 or more distinct values; the limit is 100"):
         read_text(numbered("sex,segment", (f"f,{n}" for n in range(101))), **LABELLED)
 
 

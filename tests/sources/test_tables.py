@@ -160,3 +160,14 @@ def test_a_query_of_a_bad_file_does_not_quote_the_record(read, tmp_path):
     with pytest.raises(InputError, match="Line: 2") as caught:
         read(query=f"from read_csv('bad.csv', columns = {columns}, auto_detect = false)")
     assert "secret" not in str(caught.value)
+
+
+def test_an_identifier_is_refused_before_the_source_is_read_to_its_end(read, prepare, database):
+    prepare(
+        """create view endless as
+        select n as id, n as sex,
+            cast(case when n < 1500000 then '1' else 'too far' || n end as integer) as x
+        from generate_series(1, 1500000) as series(n)"""
+    )
+    with pytest.raises(InputError, match=r"'sex' .* the limit is 250"):
+        read(database, table="endless")
