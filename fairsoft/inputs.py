@@ -1,6 +1,7 @@
 """What callers of the Python API pass in, as the arrays that the numerics take."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def _encoded(column: Any) -> tuple[tuple[str, ...], Ints]:
     known = {value: str(value) for value in set(values) if not _is_missing(value)}
     positions = {name: position for position, name in enumerate(sorted(set(known.values())))}
     codes = {value: positions[name] for value, name in known.items()}
-    return tuple(positions), np.array([codes.get(v, UNKNOWN) for v in values], dtype=np.int32)
+    return tuple(positions), np.fromiter(map(codes.get, values, repeat(UNKNOWN)), np.int32)
 
 
 def _is_missing(value: Any) -> bool:

@@ -4,7 +4,6 @@ The C library's `exp` and `erfc` take one number at a time. These are plain poly
 compiler turns the loops that call them into vector instructions.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -13,7 +12,10 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
+from fairsoft.numerics.arrays import Floats
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+Series = tuple[tuple[float, ...], ...]  # coefficients in fours, highest power first
 
 # Kernels are serial and release the GIL: numba's own thread pool aborts the process when two
 # threads enter it. Sums may be reordered, but infinities keep their meaning.
@@ -33,18 +35,31 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
+def _interpolated(function: Callable[..., Any], terms: int, low: float, high: float) -> Series:
+    """A near-best polynomial on an interval."""
+    series = Chebyshev.interpolate(function, terms - 1, domain=[low, high])
+    return tuple(map(tuple, np.flip(series.convert(kind=Polynomial).coef).reshape(-1, 4).tolist()))
+
+
+@inlined
+def _polynomial(series: Series, x: float) -> float:
+    """Horner's rule in x⁴, four terms at a time, since one long chain leaves the CPU waiting."""
+    square = x * x
+    value = 0.0
+    for a, b, c, d in series:
+        value = value * (square * square) + ((a * x + b) * square + (c * x + d))
+    return value
+
+
 _EXP_CUTOFF = -64.0
-_EXP_SQUARINGS = 8
-_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(11, -1, -1)])
+_EXP_SQUARINGS = 6
+_EXP_SERIES = _interpolated(np.exp, terms=12, low=_EXP_CUTOFF / 2**_EXP_SQUARINGS, high=0)
 
 
 @inlined
 def decay(x: float) -> float:
-    """exp(x) for x <= 0, to a relative 1e-13, and 0 where that is under 2e-28."""
-    small = max(x, _EXP_CUTOFF) * 0.5**_EXP_SQUARINGS
-    value = 0.0
-    for index in range(len(_EXP_SERIES)):
-        value = value * small + _EXP_SERIES[index]
+    """exp(x) for x <= 0, to a relative 1e-12, and 0 where that is under 2e-28."""
+    value = _polynomial(_EXP_SERIES, max(x, _EXP_CUTOFF) * 0.5**_EXP_SQUARINGS)
     for _ in range(_EXP_SQUARINGS):
         value *= value
     return value if x > _EXP_CUTOFF else 0.0
@@ -54,21 +69,16 @@ def decay(x: float) -> float:
 _ERFCX_PIVOT = 3.75
 
 
-def _flattened_erfcx(mapped: Any) -> Any:
+def _flattened_erfcx(mapped: Floats) -> Any:
     x = _ERFCX_PIVOT * (1 + mapped) / (1 - mapped)
     return (x + _ERFCX_PIVOT) * special.erfcx(x)
 
 
-_ERFCX_SERIES = np.flip(Chebyshev.interpolate(_flattened_erfcx, 18).convert(kind=Polynomial).coef)
-_ERFCX_SERIES = _ERFCX_SERIES.copy()
+_ERFCX_SERIES = _interpolated(_flattened_erfcx, terms=20, low=-1, high=1)
 
 
 @inlined
 def erfcx(x: float) -> float:
     """exp(x²) erfc(x) for x >= 0, to a relative 1e-12."""
     inverse = 1 / (x + _ERFCX_PIVOT)
-    mapped = (x - _ERFCX_PIVOT) * inverse
-    value = 0.0
-    for index in range(len(_ERFCX_SERIES)):
-        value = value * mapped + _ERFCX_SERIES[index]
-    return value * inverse
+    return _polynomial(_ERFCX_SERIES, (x - _ERFCX_PIVOT) * inverse) * inverse

@@ -10,17 +10,15 @@ from fairsoft.numerics.chunks import CHUNK_ROWS, map_chunks, sum_chunks
 from fairsoft.numerics.constraints import Promise
 from fairsoft.numerics.mixture import Family, Mixture, monomials, n_monomials
 from fairsoft.numerics.projection import Dual, Search
-from fairsoft.numerics.settings import Covariance, Settings
-from fairsoft.numerics.tilt import shifted, softmax
+from fairsoft.numerics.settings import Settings
+from fairsoft.numerics.tilt import shifted, softmax, tiltable_log_odds
 from fairsoft.numerics.units import Units
 
 SEEDING_STEPS = 10
 # The next step corrects what is left, and the projection after the last step is exact.
 STEP_TOLERANCE = 1e-2
 STEP_PASSES = 20
-# Near-singular components put log-odds millions apart, where the dual is flat and stalls.
-LOG_ODDS_DEPTH = 30.0
-CHUNK_MONOMIALS = 2**19
+CHUNK_MONOMIALS = 2**19  # 4 MB
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Fit:
     objective: float  # mean over records
     n_iter: int
     converged: bool
-    search: Search | None = None
+    search: Search | None  # where the last projection ended
 
 
 def seed_mixture(
@@ -51,25 +49,21 @@ def seed_mixture(
     return mixture
 
 
-def fit_blind(units: Units, mixture: Mixture, family: Family, settings: Settings) -> Fit:
-    previous = -np.inf
-    for n_iter in range(1, settings.max_iter + 1):
-        objective, moments = _expect(units, mixture, family)
-        mixture = family.maximise(moments)
-        if abs(objective - previous) < settings.tol:
-            return Fit(mixture, objective, n_iter, True)
-        previous = objective
-    return Fit(mixture, objective, settings.max_iter, False)
-
-
-def fit_balanced(
-    units: Units, mixture: Mixture, family: Family, settings: Settings, promise: Promise
+def fit_mixture(
+    units: Units,
+    mixture: Mixture,
+    family: Family,
+    settings: Settings,
+    promise: Promise | None = None,
 ) -> Fit:
-    """EM whose expectation step is the projection onto the promise."""
-    dual = Dual(units, promise, settings.n_clusters)
-    search, previous = dual.cold_start(), -np.inf
+    """EM from `mixture`. Under a promise, its expectation step is the projection onto that."""
+    dual = Dual(units, promise, settings.n_clusters) if promise else None
+    search, previous = None, -np.inf
     for n_iter in range(1, settings.max_iter + 1):
-        objective, moments, search = _expect_balanced(dual, mixture, family, search)
+        if dual:
+            objective, moments, search = _expect_balanced(dual, mixture, family, search)
+        else:
+            objective, moments = _expect(units, mixture, family)
         mixture = family.maximise(moments)
         if abs(objective - previous) < settings.tol:
             return Fit(mixture, objective, n_iter, True, search)
@@ -77,14 +71,7 @@ def fit_balanced(
     return Fit(mixture, objective, settings.max_iter, False, search)
 
 
-def tiltable_log_odds(log_joint: Floats, covariance: Covariance) -> Floats:
-    """The log-odds that a projection starts from, (clusters, points)."""
-    if covariance == "kmeans":  # never singular, and its far clusters' order decides its cost
-        return log_joint
-    return np.maximum(log_joint, log_joint.max(axis=0) - LOG_ODDS_DEPTH)
-
-
-def chunk_rows(n_features: int, diagonal: bool) -> int:
+def _chunk_rows(n_features: int, diagonal: bool) -> int:
     return int(np.clip(CHUNK_MONOMIALS // n_monomials(n_features, diagonal), 256, CHUNK_ROWS))
 
 
@@ -99,16 +86,16 @@ def _expect(units: Units, mixture: Mixture, family: Family) -> tuple[float, Floa
         table, log_totals = softmax(log_joint)
         return float(weights @ log_totals), (table * weights) @ terms.T
 
-    size = chunk_rows(units.points.shape[1], family.diagonal)
+    size = _chunk_rows(units.points.shape[1], family.diagonal)
     total, moments = sum_chunks(visit, len(units), size)
     return total / units.cell_weights.sum(), moments
 
 
 def _expect_balanced(
-    dual: Dual, mixture: Mixture, family: Family, search: Search
+    dual: Dual, mixture: Mixture, family: Family, search: Search | None
 ) -> tuple[float, Floats, Search]:
     units = dual.units
-    size = chunk_rows(units.points.shape[1], family.diagonal)
+    size = _chunk_rows(units.points.shape[1], family.diagonal)
     log_odds = np.hstack(
         map_chunks(
             lambda rows: tiltable_log_odds(

@@ -7,9 +7,9 @@ import numpy as np
 
 from fairsoft.numerics.arrays import Floats
 from fairsoft.numerics.chunks import map_parallel, serial_blas
-from fairsoft.numerics.em import Fit, fit_balanced, fit_blind, seed_mixture
-from fairsoft.numerics.fairlets.centres import fairlet_cost
-from fairsoft.numerics.fairlets.decomposition import decompose
+from fairsoft.numerics.em import Fit, fit_mixture, seed_mixture
+from fairsoft.numerics.fairlets.centres import fairlet_cost, fairlet_log_likelihood, fairlet_medoids
+from fairsoft.numerics.fairlets.decomposition import decompose, pairing_metric
 from fairsoft.numerics.mixture import n_monomials
 from fairsoft.numerics.placement import Fairlets, Placement
 from fairsoft.numerics.problem import Problem
@@ -53,19 +53,28 @@ def fit_member(problem: Problem, index: int) -> Member:
     fairlets, cost = None, 0.0
     if problem.sides:
         ids, centres = decompose(records.points, problem.sides, blind_fit.mixture, settings, rng)
-        cost = fairlet_cost(blind_fit.mixture, records.points, centres, ids)
+        cost = fairlet_cost(blind_fit.mixture, records.points, centres[ids])
         fairlets = Fairlets(*fairlet_units(records, ids, centres))
         if settings.refit:
             sample, fits = _restarts(problem, fairlets.centres, rng)
     if promise.binds and settings.refit:
         fits = map_parallel(
-            lambda fit: fit_balanced(sample, fit.mixture, problem.family, settings, promise), fits
+            lambda fit: fit_mixture(sample, fit.mixture, problem.family, settings, promise), fits
         )
     fit = _best(fits)
     placement = Placement.promised(
         fit.mixture, settings.covariance, records, promise, fairlets, fit.search
     )
     return Member(blind, _solution(fit, placement, records, cost))
+
+
+def decomposition_log_likelihood(problem: Problem, member: Member) -> float | None:
+    """Appendix B as the paper's figure has it: to each fairlet's medoid, summed over records."""
+    if not (fairlets := member.fair.placement.fairlets):
+        return None
+    blind, points = member.blind.placement.mixture, problem.batch.records.points
+    medoids = fairlet_medoids(pairing_metric(blind, problem.settings), points, fairlets.ids)
+    return fairlet_log_likelihood(blind, points, medoids[fairlets.ids])
 
 
 def _restarts(problem: Problem, units: Units, rng: np.random.Generator) -> tuple[Units, list[Fit]]:
@@ -76,7 +85,7 @@ def _restarts(problem: Problem, units: Units, rng: np.random.Generator) -> tuple
 
     def restart(own_rng: np.random.Generator) -> Fit:
         start = seed_mixture(sample, family, settings.n_clusters, own_rng)
-        return fit_blind(sample, start, family, settings)
+        return fit_mixture(sample, start, family, settings)
 
     return sample, map_parallel(restart, rng.spawn(settings.n_init))
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from fairsoft.numerics.arrays import Floats, Ints
 from fairsoft.numerics.constraints import Promise
-from fairsoft.numerics.em import tiltable_log_odds
 from fairsoft.numerics.mixture import Mixture
 from fairsoft.numerics.projection import Search, project
 from fairsoft.numerics.settings import Covariance
-from fairsoft.numerics.tilt import Tilt, softmax
+from fairsoft.numerics.tilt import Tilt, softmax, tiltable_log_odds
 from fairsoft.numerics.units import Units
 
 

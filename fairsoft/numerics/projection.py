@@ -6,6 +6,7 @@ constraint, the mean log-denominator of the softmax less the multipliers times t
 convex, its gradient is the constraints' slack, and one pass over the units gives its Hessian.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -13,10 +14,10 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from fairsoft.numerics.arrays import Bools, Floats, Ints
+from fairsoft.numerics.arrays import Bools, Floats
 from fairsoft.numerics.chunks import CHUNK_ROWS, sum_chunks
-from fairsoft.numerics.compiled import kernel
 from fairsoft.numerics.constraints import MASS_FLOOR, Constraints, Promise
+from fairsoft.numerics.derivatives import mass_derivatives
 from fairsoft.numerics.tilt import Tilt, shifted, softmax
 from fairsoft.numerics.units import Units
 
@@ -26,8 +27,12 @@ LogOdds: TypeAlias = Callable[[slice], Floats]  # of those units, (clusters, uni
 MARGIN = 2e-7
 TOLERANCE = 1e-8
 MAX_PASSES = 200
+# A warm start needs 3 to 6 passes. One that is not near after this many needs softer log-odds.
+STAGE_PASSES = 20
+NEAR = 0.05
+COOLING = 4.0
 MAX_PIVOTS = 12
-LEAST_DAMPING = 1e-11
+LEAST_DAMPING, MOST_DAMPING = 1e-11, 1e6
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ def project(
 ) -> Tilt:
     """A tilt that keeps the promise, even if the search for the nearest one runs out."""
     dual = Dual(units, promise, n_clusters)
-    best, _ = dual.solve(log_odds, start or dual.cold_start(), TOLERANCE, MAX_PASSES)
+    best, _ = dual.solve(log_odds, start, TOLERANCE, MAX_PASSES)
     return Tilt(best.offsets, _blend(best.mass, units, promise), best.error <= TOLERANCE)
 
 
@@ -71,10 +76,31 @@ class Dual:
         # A chunk should cost more to visit than its Hessian costs to add.
         self.chunk_rows = max(CHUNK_ROWS, n_clusters * rows.shape[1] ** 2 // 4)
 
-    def cold_start(self) -> Search:
-        return Search(np.zeros((self.n_clusters, len(self.scale))))
-
     def solve(
+        self, log_odds: LogOdds, start: Search | None, tolerance: float, max_passes: int
+    ) -> tuple[Iterate, Search]:
+        """Newton's method, and if that crawls, Newton's method led in from softer log-odds.
+
+        Where responsibilities are all 0 or 1 the dual has flat faces and sharp edges. Dividing
+        the log-odds by a temperature rounds it off and hardly moves the optimum.
+        """
+        start = start or Search(np.zeros((self.n_clusters, len(self.scale))))
+        best, search = self._newton(log_odds, start, tolerance, STAGE_PASSES)
+        if best.error <= tolerance:
+            return best, search
+        if best.error > NEAR:
+            reach = max(float(np.abs(best.offsets).max()), COOLING**3)
+            search = Search(search.multipliers)
+            for stage in range(int(math.log(reach, COOLING)), 0, -1):
+                search = self._tempered(log_odds, search, COOLING**stage)
+        return self._newton(log_odds, search, tolerance, max_passes)
+
+    def _tempered(self, log_odds: LogOdds, start: Search, temperature: float) -> Search:
+        start = Search(start.multipliers / temperature, start.damping)
+        _, end = self._newton(lambda rows: log_odds(rows) / temperature, start, NEAR, STAGE_PASSES)
+        return Search(end.multipliers * temperature, end.damping)
+
+    def _newton(
         self, log_odds: LogOdds, start: Search, tolerance: float, max_passes: int
     ) -> tuple[Iterate, Search]:
         """Projected Newton with Levenberg-Marquardt damping."""
@@ -94,22 +120,20 @@ class Dual:
                 gain = float(trial.error <= best.error + tolerance / 10)
             if gain > 0:
                 best = trial
-            damping *= 0.1 if gain > 0.75 else 1 if gain > 0.25 else 3 if gain > 0 else 10
-            damping = min(max(damping, LEAST_DAMPING), 1e6)
+            damping *= 0.2 if gain > 0.75 else 1 if gain > 0.25 else 2 if gain > 0 else 8
+            damping = min(max(damping, LEAST_DAMPING), MOST_DAMPING)
         return best, Search(best.multipliers, damping)
 
     def _evaluate(self, log_odds: LogOdds, multipliers: Floats) -> Iterate:
         units, constraints, composition = self.units, self.constraints, self.units.composition
         offsets = np.ascontiguousarray((composition @ (multipliers @ constraints.rows).T).T)
-        layout = composition.indptr.astype(np.intp), composition.indices.astype(np.intp)
 
         def visit(rows: slice) -> tuple[float, Floats, Floats]:
             weights, cells = units.weights[rows] / self.total, units.cells[rows]
             table, log_totals = softmax(shifted(log_odds(rows), offsets, cells))
-            mass, hessian = _derivatives(
-                table, weights, cells, *layout, composition.data, composition.shape[1]
+            return float(weights @ log_totals), *mass_derivatives(
+                table, weights, cells, composition
             )
-            return float(weights @ log_totals), mass, hessian
 
         value, mass, hessian = sum_chunks(visit, len(units), self.chunk_rows)
         value -= (multipliers @ constraints.floors).sum() / self.n_clusters
@@ -162,59 +186,3 @@ def _blend(mass: Floats, units: Units, promise: Promise) -> Floats:
     shortfall = np.maximum(-mass @ rows.T, 0)
     surplus = np.outer(sizes, rows @ mass.sum(axis=0))
     return np.asarray(sizes * (shortfall / (shortfall + surplus)).max())
-
-
-@kernel
-def _derivatives(
-    table: Floats,
-    weights: Floats,
-    cells: Ints,
-    cell_starts: Ints,
-    cell_groups: Ints,
-    cell_shares: Floats,
-    n_groups: int,
-) -> tuple[Floats, Floats]:
-    """Group masses and their derivatives by group offsets. Compositions are given in CSR form."""
-    n_clusters, n_units = table.shape
-    mass = np.zeros((n_clusters, n_groups))
-    hessian = np.zeros((n_clusters, n_groups, n_clusters, n_groups))
-    cell_mass, covariance = np.empty(n_clusters), np.empty((n_clusters, n_clusters))
-    start = 0
-    while start < n_units:
-        cell = cells[start]
-        stop = np.searchsorted(cells, cell, side="right")
-        _cell_moments(table, weights, start, stop, cell_mass, covariance)
-        entries = range(cell_starts[cell], cell_starts[cell + 1])
-        for k in range(n_clusters):
-            for p in entries:
-                mass[k, cell_groups[p]] += cell_shares[p] * cell_mass[k]
-                for m in range(n_clusters):
-                    partial = cell_shares[p] * covariance[k, m]
-                    for q in entries:
-                        hessian[k, cell_groups[p], m, cell_groups[q]] += partial * cell_shares[q]
-        start = stop
-    return mass, hessian
-
-
-@kernel
-def _cell_moments(
-    table: Floats, weights: Floats, start: int, stop: int, mass: Floats, covariance: Floats
-) -> None:
-    """Fill `mass` and the summed `covariance` of the cluster indicators for a run of units."""
-    weight = weights[start:stop]
-    covariance[:] = 0
-    for k in range(len(table)):
-        own = table[k, start:stop]
-        total = 0.0
-        for i in range(len(own)):
-            total += weight[i] * own[i]
-        mass[k] = total
-        for m in range(k):
-            other = table[m, start:stop]
-            shared = 0.0
-            for i in range(len(own)):
-                shared += weight[i] * own[i] * other[i]
-            # Rows sum to 1, so the diagonal follows from the rest without cancellation.
-            covariance[k, m] = covariance[m, k] = -shared
-            covariance[k, k] += shared
-            covariance[m, m] += shared

@@ -1,11 +1,16 @@
 """From log-odds to responsibilities, tilted towards balance. Tables are (clusters, units)."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairsoft.numerics.arrays import Floats, Ints
 from fairsoft.numerics.compiled import decay, kernel
+from fairsoft.numerics.settings import Covariance
+
+# Log-odds further than this below a unit's best are compressed before a projection.
+PLAIN_DEPTH = 30.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,27 @@ class Tilt:
         if self.blend.any():
             return np.asarray((1 - self.blend.sum()) * table + self.blend[:, None])
         return table
+
+
+def tiltable_log_odds(log_joint: Floats, covariance: Covariance) -> Floats:
+    """Near-singular components put log-odds millions apart, where the projection stalls.
+
+    Compressing keeps their order. A flat floor would not, and EM would cycle between spreading
+    a component over far records and shrinking it again. k-means is never singular.
+    """
+    return log_joint if covariance == "kmeans" else _compressed(log_joint, log_joint.max(axis=0))
+
+
+@kernel
+def _compressed(log_odds: Floats, best: Floats) -> Floats:
+    result = np.empty(log_odds.shape)
+    for k in range(len(log_odds)):
+        for i in range(len(best)):
+            depth = (best[i] - log_odds[k, i]) * (1 / PLAIN_DEPTH)
+            # The fourth root, joined smoothly to the identity at depth 1.
+            deep = best[i] - PLAIN_DEPTH * (4 * math.sqrt(math.sqrt(depth)) - 3)
+            result[k, i] = deep if depth > 1 else log_odds[k, i]
+    return result
 
 
 def shifted(log_odds: Floats, offsets: Floats, cells: Ints) -> Floats:

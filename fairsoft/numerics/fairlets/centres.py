@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.chunks import sum_chunks
-from fairsoft.numerics.compiled import kernel
+from fairsoft.numerics.chunks import map_chunks, sum_chunks
 from fairsoft.numerics.distance import CHUNK_POINTS, paired_paths
 from fairsoft.numerics.mixture import Mixture
 
@@ -21,28 +20,30 @@ def fairlet_means(points: Floats, fairlets: Ints) -> Floats:
     return sums / np.bincount(fairlets)[:, None]
 
 
-def fairlet_medoids(points: Floats, fairlets: Ints) -> Floats:
-    """In each fairlet, the point with the least total Euclidean distance to the others."""
-    members = points[fairlets.argsort(kind="stable")]
-    return members[_medoid_rows(members, np.r_[0, np.bincount(fairlets).cumsum()])]
+def fairlet_medoids(metric: Mixture, points: Floats, fairlets: Ints) -> Floats:
+    """In each fairlet, the point with the least total distance to the others."""
+    order = fairlets.argsort(kind="stable")
+    points, fairlets, sizes = points[order], fairlets[order], np.bincount(fairlets)
+    starts = sizes.cumsum() - sizes
+    totals = np.zeros(len(points))
+    for step in range(1, sizes.max()):
+        rows = np.flatnonzero(fairlets[step:] == fairlets[:-step])
+        distances = _distances(metric, points[rows], points[rows + step])
+        totals[rows] += distances
+        totals[rows + step] += distances
+    return points[np.lexsort((totals, fairlets))[starts]]
 
 
-def fairlet_cost(mixture: Mixture, points: Floats, centres: Floats, fairlets: Ints) -> float:
+def fairlet_cost(mixture: Mixture, points: Floats, centres: Floats) -> float:
     """Eq. 19: the summed model-weighted distance from each record to its fairlet's centre."""
+    return float(_distances(mixture, points, centres).sum())
+
+
+def fairlet_log_likelihood(mixture: Mixture, points: Floats, centres: Floats) -> float:
+    """Appendix B, summed over records: a normal density around the centre, with G as precision."""
 
     def visit(rows: slice) -> tuple[float]:
-        squares, _ = paired_paths(mixture, points[rows], centres[fairlets[rows]])
-        return (float(np.sqrt(squares).sum()),)
-
-    return float(sum_chunks(visit, len(points), CHUNK_POINTS)[0])
-
-
-def fairlet_log_likelihood(mixture: Mixture, points: Floats, fairlets: Ints) -> float:
-    """Appendix B, summed over records: a normal density around the medoid, with G as precision."""
-    medoids = fairlet_medoids(points, fairlets)
-
-    def visit(rows: slice) -> tuple[float]:
-        squares, weights = paired_paths(mixture, points[rows], medoids[fairlets[rows]])
+        squares, weights = paired_paths(mixture, points[rows], centres[rows])
         _, log_determinants = np.linalg.slogdet(np.tensordot(weights.T, mixture.precisions, 1))
         return (float((log_determinants - squares).sum()),)
 
@@ -50,18 +51,8 @@ def fairlet_log_likelihood(mixture: Mixture, points: Floats, fairlets: Ints) -> 
     return float(total - points.size * math.log(2 * math.pi)) / 2
 
 
-@kernel
-def _medoid_rows(members: Floats, bounds: Ints) -> Ints:
-    rows = bounds[:-1].copy()
-    for fairlet in range(len(rows)):
-        least = np.inf
-        for row in range(bounds[fairlet], bounds[fairlet + 1]):
-            total = 0.0
-            for other in range(bounds[fairlet], bounds[fairlet + 1]):
-                square = 0.0
-                for feature in range(members.shape[1]):
-                    square += (members[row, feature] - members[other, feature]) ** 2
-                total += math.sqrt(square)
-            if total < least:
-                rows[fairlet], least = row, total
-    return rows
+def _distances(metric: Mixture, first: Floats, second: Floats) -> Floats:
+    def visit(rows: slice) -> Floats:
+        return np.sqrt(paired_paths(metric, first[rows], second[rows])[0])
+
+    return np.concatenate(map_chunks(visit, len(first), CHUNK_POINTS))

@@ -22,27 +22,31 @@ def decompose(
     points: Floats, sides: Sides, blind: Mixture, settings: Settings, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
     """Each record's fairlet, (records,), and the fairlets' centres, (fairlets, features)."""
+    metric = pairing_metric(blind, settings)
     paired = np.flatnonzero(sides.paired)
     hubs = np.arange(len(points))
-    hubs[paired] = paired[_hubs(points[paired], sides, blind, settings, rng)]
+    hubs[paired] = paired[_hubs(points[paired], sides, metric, settings, rng)]
     fairlets = numbered(hubs)
-    centres = fairlet_medoids if settings.fairlets == "tree" else fairlet_means
-    return fairlets, centres(points, fairlets)
+    if settings.fairlets == "tree":
+        return fairlets, fairlet_medoids(metric, points, fairlets)
+    return fairlets, fairlet_means(points, fairlets)
+
+
+def pairing_metric(blind: Mixture, settings: Settings) -> Mixture:
+    """Under one standard normal component, the model-weighted distance is Euclidean."""
+    if settings.fairlets == "mwd":
+        return blind
+    n_features = blind.means.shape[1]
+    return Mixture.spherical(np.zeros((1, n_features)), np.ones(n_features))
 
 
 def _hubs(
-    points: Floats, sides: Sides, blind: Mixture, settings: Settings, rng: np.random.Generator
+    points: Floats, sides: Sides, metric: Mixture, settings: Settings, rng: np.random.Generator
 ) -> Ints:
+    side, size, solver = sides.in_largest, sides.size, settings.solver
     if settings.fairlets == "tree":
-        return tree_hubs(points, sides.major, sides.size, rng)
-    metric = blind if settings.fairlets == "mwd" else _euclidean(points.shape[1])
-    solver = settings.solver
+        return tree_hubs(points, side, size, rng)
     if solver == "blocked" or (solver == "auto" and len(points) > AUTO_EXACT_RECORDS):
-        return blocked_hubs(points, sides.major, sides.size, metric, rng)
+        return blocked_hubs(points, side, size, metric, rng)
     edges = flow_edges if solver == "flow" else exact_edges
-    return solve_stars(points, sides.major, sides.size, metric, parallel_distance_matrix, edges)
-
-
-def _euclidean(n_features: int) -> Mixture:
-    """Under one standard normal component, the model-weighted distance is Euclidean."""
-    return Mixture.spherical(np.zeros((1, n_features)), np.ones(n_features))
+    return solve_stars(points, side, size, metric, parallel_distance_matrix, edges)

@@ -27,7 +27,8 @@ def exact_edges(costs: Floats, size: int) -> Ints:
     cheapest = np.array([costs[:, column].argmin() for column in range(n_columns)])
 
     potentials = np.zeros(n_columns + 1)
-    # A settled node's `frontier` entry is infinite, and so is its `reached` bar's negative.
+    # Dijkstra's labels. An offer must beat `bar`; settling a node lowers its bar to -infinity
+    # and takes it off the `frontier`, which keeps both inner loops free of a further test.
     reached, frontier, bar = np.empty((3, n_columns + 1))
     previous, carried = np.empty((2, n_columns + 1), dtype=np.int64)
 

@@ -17,7 +17,7 @@ class Sides:
     """An attribute's largest group against the rest. Other records are fairlets of their own."""
 
     paired: Bools  # (records,) of a known and judged group
-    major: Bools  # (paired records,) on the larger side
+    in_largest: Bools  # (paired records,)
     size: int  # t
     balance: float  # Appendix A's bound on the attribute's soft balance
 
@@ -37,8 +37,7 @@ class Sides:
         # Each side's share of any cluster lies between 1 / (1 + t) and t / (1 + t).
         least, shares = 1 / (1 + size), np.array([fewer, more]) / (fewer + more)
         bound = min(least / shares[1], shares[0] / (1 - least)) if len(judged) == 2 else 0.0
-        major = in_largest if in_largest.sum() == more else ~in_largest
-        return cls(paired, major, size, float(bound))
+        return cls(paired, in_largest, size, float(bound))
 
 
 def _size(fewer: int, more: int, wanted: int | None) -> int:

@@ -12,7 +12,7 @@ from fairsoft.numerics.arrays import Bools, Floats, Ints
 MAX_DEPTH = 52
 
 
-def tree_hubs(points: Floats, major: Bools, size: int, rng: np.random.Generator) -> Ints:
+def tree_hubs(points: Floats, side: Bools, size: int, rng: np.random.Generator) -> Ints:
     """For each record, the record at the middle of its fairlet."""
     width = float(np.ptp(points, axis=0).max()) or 1.0
     shifted = (points - points.min(axis=0)) / width + rng.random(points.shape[1])
@@ -20,23 +20,27 @@ def tree_hubs(points: Floats, major: Bools, size: int, rng: np.random.Generator)
     hubs = np.empty(len(points), dtype=np.int64)
     nodes = [np.arange(len(points))]
     while nodes:
-        records = nodes.pop()
-        children = _children(grid, records) if len(records) > 3 else []
-        sides = [(child[~major[child]], child[major[child]]) for child in children]
-        staying = _staying(np.array([[len(side) for side in pair] for pair in sides]), size)
-        below = [
-            np.concatenate([first[:a], second[:b]])
-            for (first, second), (a, b) in zip(sides, staying, strict=True)
-            if a
-        ]
-        held = (
-            np.setdiff1d(records, np.concatenate(below), assume_unique=True) if below else records
-        )
-        fewer, more = sorted((held[major[held]], held[~major[held]]), key=len)
+        held, children = _hold_back(grid, nodes.pop(), side, size)
+        nodes += children
+        fewer, more = sorted((held[side[held]], held[~side[held]]), key=len)
         if len(fewer):
             hubs[fewer], hubs[more] = fewer, fewer[np.arange(len(more)) * len(fewer) // len(more)]
-        nodes += below
     return hubs
+
+
+def _hold_back(grid: Ints, records: Ints, side: Bools, size: int) -> tuple[Ints, list[Ints]]:
+    """The records that form fairlets at this node, and what is left of its children."""
+    children = _children(grid, records)
+    if not children:
+        return records, []
+    sides = [(child[side[child]], child[~side[child]]) for child in children]
+    staying = _staying(np.array([[len(first), len(second)] for first, second in sides]), size)
+    held, left = [], []
+    for (first, second), (a, b) in zip(sides, staying, strict=True):
+        held += [first[a:], second[b:]]
+        if a:
+            left.append(np.concatenate([first[:a], second[:b]]))
+    return np.concatenate(held), left
 
 
 def _children(grid: Ints, records: Ints) -> list[Ints]:
@@ -52,8 +56,6 @@ def _children(grid: Ints, records: Ints) -> list[Ints]:
 
 def _staying(counts: Ints, size: int) -> Ints:
     """How many records of each side stay in each child, (children, 2)."""
-    if not len(counts):
-        return counts
     staying = np.minimum(counts, size * counts[:, ::-1])
     plenty = int((counts - staying).sum(axis=0).argmax())
     scarce = 1 - plenty

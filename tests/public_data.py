@@ -1,0 +1,28 @@
+"""The UCI data sets as (features, groups), for tests and benchmarks."""
+
+import numpy as np
+import polars as pl
+
+
+def adult(folder):
+    """Becker and Kohavi (1996). Groups are a table of sex and race."""
+    table = pl.read_csv(folder / "adult.data", has_header=False, infer_schema=False).drop_nulls()
+    table = table.select(pl.all().str.strip_chars())
+    features = table[:, [0, 2, 4, 10, 12]].cast(pl.Float64).to_numpy()
+    return features, pl.DataFrame({"sex": table[:, 9], "race": table[:, 8]})
+
+
+def bank(folder):
+    """Moro, Cortez and Rita (2014)."""
+    table = pl.read_csv(folder / "bank-full.csv", separator=";")
+    features = table.select("age", "balance", "duration").cast(pl.Float64).to_numpy()
+    return features, table.select("marital")
+
+
+def resampled_adult(folder, n_records):
+    """Adult's z-scores drawn with replacement, with normal noise of deviation 0.05."""
+    features, groups = adult(folder)
+    rng = np.random.default_rng(0)
+    rows = rng.integers(len(features), size=n_records)
+    scores = (features - features.mean(axis=0)) / features.std(axis=0)
+    return scores[rows] + rng.normal(0, 0.05, (n_records, features.shape[1])), groups[rows]

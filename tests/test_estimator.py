@@ -1,0 +1,201 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy.stats import entropy, multivariate_normal
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import estimator_checks_generator
+
+from fairsoft import FairSoftClustering
+from fairsoft.errors import InputError
+from fairsoft.numerics.settings import Settings
+from tests.generated import naive_balance, wage_gap
+
+FEATURES, GROUPS = wage_gap()
+
+
+def fit(features=FEATURES, groups=GROUPS, **options):
+    model = FairSoftClustering(**{"n_clusters": 3, "n_runs": 2} | options)
+    return model.fit(features, sensitive_features=groups)
+
+
+def _check_name(case):
+    return getattr(case[1], "func", case[1]).__name__
+
+
+# The array API check needs an environment variable, and is about libraries that we do not take.
+CHECKS = [
+    case
+    for case in estimator_checks_generator(FairSoftClustering(2, n_runs=2))
+    if "array_api" not in _check_name(case)
+]
+
+
+@pytest.mark.parametrize("case", CHECKS, ids=_check_name)
+def test_scikit_learns_estimator_checks(case):
+    estimator, check = case
+    check(estimator)
+
+
+def test_the_estimator_and_the_config_have_the_same_defaults():
+    assert Settings().model_dump().items() <= FairSoftClustering().get_params().items()
+
+
+def test_the_default_fit_is_fair_where_the_blind_one_is_not():
+    model = FairSoftClustering().fit(FEATURES, sensitive_features=GROUPS)
+    assert naive_balance(model.blind_responsibilities_, GROUPS) < 0.5
+    assert naive_balance(model.responsibilities_, GROUPS) >= 0.9
+    np.testing.assert_allclose(
+        model.uncertainty_, entropy(model.responsibilities_, axis=1), atol=1e-6
+    )
+
+
+def test_without_a_promise_labels_are_the_most_likely_cluster():
+    model = fit(min_balance=0)
+    np.testing.assert_array_equal(model.labels_, model.responsibilities_.argmax(axis=1))
+
+
+def test_members_are_aligned_and_results_are_in_the_order_given():
+    rng = np.random.default_rng(0)
+    blob = rng.integers(3, size=600)
+    model = fit(
+        20 * np.eye(3)[blob] + rng.normal(size=(600, 3)),
+        rng.integers(2, size=600),
+        n_runs=5,
+        fairlets="none",
+        min_balance=0.5,
+    )
+    assert len(set(zip(blob, model.labels_, model.blind_labels_, strict=True))) == 3
+    np.testing.assert_array_equal(model.labels_, model.blind_labels_)
+    assert model.responsibilities_.max(axis=1).min() > 0.99
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_data_frames_give_the_arrays_result(frame):
+    model = fit(frame({"x": FEATURES[:, 0], "y": FEATURES[:, 1]}), frame({"sex": GROUPS})["sex"])
+    np.testing.assert_allclose(model.responsibilities_, fit().responsibilities_, atol=1e-9)
+    assert model.feature_names_in_.tolist() == ["x", "y"]
+    assert model.guaranteed_balance_ == {"sex": 0.9}
+
+
+def test_it_works_in_a_pipeline_after_cloning_and_pickling():
+    pipeline = clone(make_pipeline(StandardScaler(), FairSoftClustering(3, n_runs=1)))
+    labels = pipeline.fit_predict(FEATURES, fairsoftclustering__sensitive_features=GROUPS)
+    assert naive_balance(np.eye(3)[labels], GROUPS) > 0.85
+    table = pickle.loads(pickle.dumps(pipeline)).predict_proba(FEATURES, sensitive_features=GROUPS)
+    assert naive_balance(table, GROUPS) >= 0.9
+
+
+def test_intersections_are_balanced_when_asked_for():
+    rng = np.random.default_rng(0)
+    first, second = rng.integers(2, size=(2, 600))
+    features = rng.normal(size=(600, 2)) + 4 * (first == second)[:, None]
+    groups, crossed = {"p": first, "q": second}, 2 * first + second
+    assert naive_balance(fit(features, groups, fairlets="none").responsibilities_, crossed) < 0.5
+    model = fit(features, groups, fairlets="none", intersections=[("p", "q")])
+    assert naive_balance(model.responsibilities_, crossed) >= 0.9
+
+
+def test_small_groups_are_not_constrained():
+    features = np.vstack([FEATURES, [[9.0, 9.0]] * 3])
+    model = fit(features, [*GROUPS, "c", "c", "c"], min_group_size=10, fairlets="none", n_runs=1)
+    assert model.responsibilities_[-1].max() > 0.95
+
+
+@pytest.mark.parametrize("fairlets", ["mwd", "none"])
+@pytest.mark.parametrize("n_records", [1, 2, 7, 300])
+def test_a_new_batch_with_groups_meets_the_bound(fairlets, n_records):
+    model, (features, groups) = fit(fairlets=fairlets), wage_gap(n_records, seed=1)
+    table = model.predict_proba(features, sensitive_features=groups)
+    labels = model.predict(features, sensitive_features=groups)
+    assert naive_balance(table, groups) >= 0.9
+    for group in set(groups):
+        counts = np.bincount(labels[groups == group], minlength=3)
+        assert np.abs(counts - table[groups == group].sum(axis=0)).max() < 1
+
+
+def test_the_training_batch_gets_its_own_responsibilities_back():
+    model = fit(fairlets="none")
+    table = model.predict_proba(FEATURES, sensitive_features=GROUPS)
+    np.testing.assert_allclose(table, model.responsibilities_, atol=1e-6)
+
+
+def test_without_groups_the_mixture_alone_answers():
+    model, (features, _) = fit(n_runs=1), wage_gap(20, seed=1)
+    components = zip(model.weights_[0], model.means_[0], model.covariances_[0], strict=True)
+    joint = np.column_stack([w * multivariate_normal(m, c).pdf(features) for w, m, c in components])
+    expected = joint / joint.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(model.predict_proba(features), expected, atol=1e-9)
+    np.testing.assert_array_equal(model.predict(features), expected.argmax(axis=1))
+
+
+def test_non_convergence_is_reported_and_the_promise_still_holds():
+    with pytest.warns(ConvergenceWarning):
+        model = fit(max_iter=1)
+    assert not model.converged_
+    assert naive_balance(model.responsibilities_, GROUPS) >= 0.9
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag", "kmeans"])
+@pytest.mark.parametrize("options", [{}, {"scale": "none", "reg_covar": 0}])
+@pytest.mark.parametrize("third", [np.full(400, 0.1), FEATURES[:, 0]], ids=["constant", "equal"])
+def test_a_constant_or_repeated_feature_gives_a_finite_fit(covariance, options, third):
+    model = fit(np.column_stack([FEATURES, third]) * 1e6, covariance=covariance, **options)
+    assert np.isfinite(model.scores_.cost)
+    assert naive_balance(model.responsibilities_, GROUPS) >= 0.9
+
+
+@pytest.mark.parametrize("scale", ["standard", "minmax", "none"])
+@pytest.mark.parametrize(("offset", "dtype"), [(9_999, np.float32), (1e9, np.float64)])
+def test_a_large_offset_gives_the_clusters_of_the_centred_data(scale, offset, dtype):
+    shifted = (FEATURES + offset).astype(dtype)
+    found, centred = fit(shifted, scale=scale), fit(shifted.astype(float) - offset, scale=scale)
+    np.testing.assert_allclose(found.responsibilities_, centred.responsibilities_, atol=1e-4)
+
+
+def test_a_fit_depends_neither_on_earlier_fits_nor_on_the_number_of_threads(monkeypatch):
+    features, groups = wage_gap(20_000)
+    monkeypatch.setenv("FAIRSOFT_THREADS", "1")
+    first = fit(features, groups)
+    fit(n_clusters=4, random_state=7)
+    monkeypatch.setenv("FAIRSOFT_THREADS", "3")
+    second = fit(features, groups)
+    np.testing.assert_array_equal(first.responsibilities_, second.responsibilities_)
+    np.testing.assert_array_equal(first.labels_, second.labels_)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"features": np.sign(FEATURES), "n_clusters": 5}, "5 clusters .* only 4 distinct"),
+        ({"features": np.zeros((400, 201))}, "201 features; the limit is 200"),
+        ({"features": FEATURES * 1e200}, "too large"),
+        ({"groups": GROUPS[:10]}, "400 records but 10 group values"),
+        ({"groups": np.arange(400) % 200, "n_clusters": 20}, "limit of 2,500"),
+        ({"n_clusters": 101}, "n_clusters=101.* 100"),
+        ({"min_balance": 1.5}, "min_balance=1.5"),
+        ({"covariance": "tied"}, "'full', 'diag' or 'kmeans'"),
+        ({"intersections": [("0", "age")]}, "two or more of the columns"),
+    ],
+)
+def test_bad_input_is_explained(arguments, message):
+    with pytest.raises(InputError, match=message):
+        fit(**arguments)
+
+
+def test_too_many_combinations_of_groups_are_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(InputError, match="combinations; the limit is 20,000"):
+        fit(rng.normal(size=(30_000, 1)), rng.integers(50, size=(30_000, 3)))
+
+
+def test_importing_the_library_does_not_import_prefect():
+    program = "import sys, fairsoft; fairsoft.FairSoftClustering; print('prefect' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
