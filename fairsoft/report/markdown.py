@@ -1,0 +1,50 @@
+"""A run in a few lines of Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from fairsoft.report.reading import Report
+from fairsoft.report.text import count, printable, ratio
+
+# What starts markup within a line, and what makes a renderer turn an address into a link.
+MARKUP = re.compile(r"[\\`*_\[\]<>|$&~#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+MEASURES = ("soft_balance", "hard_balance", "impact_ratio")
+
+
+def summary(report: Report) -> str:
+    return "\n\n".join(filter(None, _blocks(report))) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    run = report.stored.run
+    trial = " (trial)" if run["is_trial"] else ""
+    yield f"# {_plain(run['audit'])}, {run['as_of']}{trial}: {run['verdict'].upper()}"
+    if failure := report.later_failure:
+        yield f"**A later attempt, for {failure['as_of']}, failed.** {_plain(failure['error'])}"
+    yield "\n".join(
+        f"- **{reason['severity'].capitalize()}:** {_plain(reason['message'])}"
+        for reason in report.reasons + report.notes
+    )
+    yield "\n".join(_table(report))
+    if run["changes"]:
+        yield f"Changed since the previous run: {_plain(run['changes'])}."
+    yield (
+        f"Run `{run['run_id']}` audited {count(run['n_rows'], 'record')}. The verdict is that of "
+        f"the {report.audited_model} model. It is statistical evidence, not a legal finding."
+    )
+
+
+def _table(report: Report) -> Iterator[str]:
+    yield _row(["Attribute", "Model", "Balance", "By label", "Impact ratio", "Verdict"])
+    yield _row(["---", "---", "--:", "--:", "--:", "---"])
+    for row in report.stored.metrics.sort("attribute", maintain_order=True).to_dicts():
+        figures = (ratio(row[measure]) for measure in MEASURES)
+        yield _row([_plain(row["attribute"]), row["model"], *figures, row["verdict"]])
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _plain(text: str) -> str:
+    return MARKUP.sub(r"\\\g<0>", printable(text))

@@ -1,0 +1,33 @@
+"""Figures and names as a report shows them."""
+
+import math
+
+from fairsoft.audit.verdicts import TOLERANCE
+
+MISSING = "–"
+
+
+def printable(text: str) -> str:
+    """Without line breaks, control codes or the marks that would reverse the text after a name."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def ratio(value: float | None) -> str:
+    """Rounded down as in the reasons, so that 0.799 never reads as a threshold of 0.80."""
+    return MISSING if value is None else f"{math.floor((value + TOLERANCE) * 100) / 100:.2f}"
+
+
+def percent(share: float | None) -> str:
+    return MISSING if share is None else f"{share:.1%}"
+
+
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".strip()
+
+
+def amount(value: float | None, spread: float | None = None) -> str:
+    """To three digits of its spread, or of itself. Every digit before the point is kept."""
+    if value is None:
+        return MISSING
+    magnitude = math.floor(math.log10(abs(spread or value or 1)))
+    return f"{value:z,.{max(0, 2 - magnitude)}f}".replace("-", "−")
