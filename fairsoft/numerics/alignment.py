@@ -23,7 +23,7 @@ def align(overlaps: Floats) -> Ints:
     orders = np.tile(np.arange(n_clusters), (n_members, 1))
 
     def realign(member: int, others: range) -> bool:
-        overlap = sum(overlaps[o, orders[o], member] for o in others if o != member)
+        overlap = np.sum([overlaps[o, orders[o], member] for o in others if o != member], axis=0)
         order = best_order(overlap)
         gain = np.trace(overlap[:, order]) - np.trace(overlap[:, orders[member]])
         if moved := bool(gain > 1e-12 * overlap.sum()):

@@ -38,7 +38,8 @@ def inlined(function: Function) -> Function:
 def _interpolated(function: Callable[..., Any], terms: int, low: float, high: float) -> Series:
     """A near-best polynomial on an interval."""
     series = Chebyshev.interpolate(function, terms - 1, domain=[low, high])
-    return tuple(map(tuple, np.flip(series.convert(kind=Polynomial).coef).reshape(-1, 4).tolist()))
+    fours = np.flip(series.convert(kind=Polynomial).coef).reshape(-1, 4)
+    return tuple(tuple(map(float, four)) for four in fours)
 
 
 @inlined

@@ -36,7 +36,7 @@ class Mixture:
 
     @cached_property
     def diagonal(self) -> bool:
-        return np.count_nonzero(self.covariances) == self.means.size
+        return int(np.count_nonzero(self.covariances)) == self.means.size
 
     @cached_property
     def whiteners(self) -> Floats:
@@ -70,7 +70,8 @@ class Mixture:
 
     def mahalanobis(self, log_joint: Floats) -> Floats:
         """The root of Eq. 11, recovered from `log_joint`, (clusters, points)."""
-        return np.sqrt(2 * np.maximum(self.log_peaks[:, None] - log_joint, 0))
+        squares: Floats = 2 * np.maximum(self.log_peaks[:, None] - log_joint, 0)
+        return np.sqrt(squares)
 
 
 @dataclass(frozen=True)

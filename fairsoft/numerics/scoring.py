@@ -17,7 +17,7 @@ def score(placement: Placement, records: Units) -> tuple[Scores, Floats]:
     def visit(rows: slice) -> tuple[float, float, float, Floats, Floats]:
         points, cells = records.points[rows], records.cells[rows]
         table, log_joint = placement.place(records, rows)
-        cost = np.vdot(table, mixture.mahalanobis(log_joint))
+        cost = float(np.vdot(table, mixture.mahalanobis(log_joint)))
         if placement.fairlets:
             log_joint = mixture.log_joint(points)
         likelihood = objective = softmax(log_joint)[1].sum()

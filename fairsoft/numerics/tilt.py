@@ -82,4 +82,4 @@ def entropy(table: Floats) -> Floats:
     """Of each unit's responsibilities, in nats."""
     # NumPy's logarithm is vectorised in single precision only, and 1e-7 is close enough.
     logs = np.log(np.maximum(table, 1e-30), dtype=np.float32)
-    return np.abs((table * logs).sum(axis=0))
+    return np.asarray(np.abs((table * logs).sum(axis=0)))

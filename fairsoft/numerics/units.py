@@ -31,7 +31,7 @@ class Units:
 
     @cached_property
     def cell_weights(self) -> Floats:
-        return np.bincount(self.cells, self.weights, self.composition.shape[0])
+        return np.asarray(np.bincount(self.cells, self.weights, self.composition.shape[0]), float)
 
     def take(self, rows: Ints, weights: Floats) -> Self:
         return replace(self, points=self.points[rows], weights=weights, cells=self.cells[rows])
@@ -43,8 +43,8 @@ class Units:
         counts = np.bincount(self.cells, minlength=self.composition.shape[0])
         holds = self.composition.sign()
         wanted = SAMPLE_PER_GROUP / np.maximum(counts @ holds, 1)
-        rarest = holds.multiply(wanted).max(axis=1).toarray() if wanted.size else 0
-        chances = np.clip(rarest * np.ones(len(counts)), size / len(self), 1)
+        rarest = holds.multiply(wanted).max(axis=1).toarray() if wanted.size else np.zeros(1)
+        chances = np.clip(rarest, size / len(self), 1)
         rows = np.flatnonzero(rng.random(len(self)) < chances[self.cells])
         return self.take(rows, self.weights[rows] / chances[self.cells[rows]])
 

@@ -31,7 +31,7 @@ def fairlet_medoids(metric: Mixture, points: Floats, fairlets: Ints) -> Floats:
         distances = _distances(metric, points[rows], points[rows + step])
         totals[rows] += distances
         totals[rows + step] += distances
-    return points[np.lexsort((totals, fairlets))[starts]]
+    return points.take(np.lexsort((totals, fairlets))[starts], axis=0)
 
 
 def fairlet_cost(mixture: Mixture, points: Floats, centres: Floats) -> float:

@@ -18,7 +18,7 @@ def tree_hubs(points: Floats, side: Bools, size: int, rng: np.random.Generator) 
     shifted = (points - points.min(axis=0)) / width + rng.random(points.shape[1])
     grid = (shifted * 2.0 ** (MAX_DEPTH - 1)).astype(np.int64)
     hubs = np.empty(len(points), dtype=np.int64)
-    nodes = [np.arange(len(points))]
+    nodes: list[Ints] = [np.arange(len(points))]
     while nodes:
         held, children = _hold_back(grid, nodes.pop(), side, size)
         nodes += children

@@ -1,0 +1,136 @@
+"""fairsoft beside scikit-learn, with the quality of each shortcut beside its time.
+
+FAIRSOFT_DATA=folder python -m tests.benchmarks.fit [mixture kmeans wide adult]
+"""
+
+import os
+import statistics
+import sys
+import time
+from itertools import combinations
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.mixture import GaussianMixture
+
+from fairsoft import FairSoftClustering
+from fairsoft.ensemble import combine
+from fairsoft.metrics import soft_balance
+from fairsoft.numerics import member
+from fairsoft.numerics.fairlets import blocked
+from tests import public_data
+from tests.generated import wage_gap
+
+DATA = Path(os.environ["FAIRSOFT_DATA"])
+
+
+def timed(fit, repeats=1):
+    """The median wall time, and the last result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = fit()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+def fitter(features, groups, n_clusters=10, **options):
+    return lambda: FairSoftClustering(n_clusters, **options).fit(
+        features, sensitive_features=groups
+    )
+
+
+def compare(title, fit, groups, reference_seconds, repeats=1):
+    seconds, model = timed(fit, repeats)
+    balance = soft_balance(model.responsibilities_, groups)
+    print(
+        f"  {title}: {seconds:.1f} s, ratio {seconds / reference_seconds:.2f}, balance {balance:.3f}"
+    )
+    return model
+
+
+def on_all_rows(fit):
+    with patch.object(member, "SAMPLE_UNITS", sys.maxsize):
+        return fit()
+
+
+def mixture():
+    features, groups = public_data.resampled_adult(DATA, 1_000_000)
+    sex = groups["sex"]
+    seconds, theirs = timed(lambda: GaussianMixture(10, random_state=0).fit(features))
+    print(f"1M records, 10 clusters. GaussianMixture: {seconds:.1f} s, {theirs.n_iter_} steps")
+
+    fit = fitter(features, sex, fairlets="none")
+    sampled = compare("five runs, no fairlets", fit, sex, seconds)
+    print(f"    objective {sampled.scores_.objective:.3f}", end="")
+    print(f", on all rows {on_all_rows(fit).scores_.objective:.3f}")
+
+    fit = fitter(features, sex, n_runs=1)
+    cost = compare("one run with fairlets", fit, sex, seconds).scores_.fairlet_cost
+    passes = 4 * blocked.LEAST_PASSES
+    with patch.multiple(blocked, LEAST_PASSES=passes, MOST_PASSES=passes):
+        print(
+            f"    fairlet cost over that of {passes} passes: {cost / fit().scores_.fairlet_cost:.3f}"
+        )
+
+
+def kmeans():
+    features, groups = public_data.resampled_adult(DATA, 1_000_000)
+    sex = groups["sex"]
+    seconds, theirs = timed(lambda: KMeans(10, random_state=0).fit(features), repeats=3)
+    print(f"1M records, 10 clusters. KMeans: {seconds:.2f} s, {theirs.n_iter_} steps")
+    fit = fitter(features, sex, fairlets="none", covariance="kmeans", n_runs=1, min_balance=0.99)
+    sampled = compare("one kmeans run at 0.99", fit, sex, seconds, repeats=3)
+    print(f"    squared distance {sampled.scores_.squared_distance:.3f}", end="")
+    print(f", on all rows {on_all_rows(fit).scores_.squared_distance:.3f}")
+
+
+def wide():
+    """Generated: 20 overlapping components of different shapes, and a group that favours some."""
+    rng = np.random.default_rng(0)
+    component = rng.integers(20, size=100_000)
+    features = rng.normal(size=(100_000, 50)) * rng.uniform(0.7, 1.4, (20, 50))[component]
+    features += 0.5 * rng.normal(size=(20, 50))[component]
+    groups = rng.random(100_000) < np.linspace(0.25, 0.75, 20)[component]
+    features /= features.std(axis=0)
+    seconds, theirs = timed(lambda: GaussianMixture(20, random_state=0).fit(features))
+    print(f"100,000 records, 50 features, 20 clusters. GaussianMixture: {seconds:.1f} s", end="")
+    print(f", log-likelihood {theirs.score(features):.3f}")
+    for fairlets in "none", "mwd":
+        fit = fitter(features, groups, 20, n_runs=1, fairlets=fairlets)
+        model = compare(f"one run, fairlets={fairlets}", fit, groups, seconds)
+        print(f"    blind log-likelihood {model.blind_scores_.log_likelihood:.3f}", end="")
+        print(f", fair objective {model.scores_.objective:.3f}")
+
+
+def adult():
+    features, groups = public_data.adult(DATA)
+    print("Adult, 10 clusters")
+    for name in groups.columns:
+        options = {"covariance": "kmeans", "n_init": 10, "min_balance": 0.99}
+        seconds, model = timed(fitter(features, groups[name], fairlets="none", n_runs=1, **options))
+        print(f"  kmeans, {name} at 0.99: {seconds:.1f} s", end="")
+        print(f", squared distance {model.scores_.squared_distance:.3f}")
+    for fairlets in "none", "mwd":
+        model = fitter(features, groups, fairlets=fairlets, n_runs=1)()
+        lost = model.blind_scores_.objective - model.scores_.objective
+        print(f"  sex and race at 0.9, fairlets={fairlets}: objective falls by {lost:.3f}")
+    for n_runs in 1, 5:
+        options = {"fairlets": "none", "n_runs": n_runs}
+        models = [fitter(features, groups["sex"], random_state=s, **options)() for s in range(5)]
+        tables = [model.responsibilities_ for model in models]
+        # Each table lies half-way from the mean of an aligned pair.
+        gaps = [4 * ((a - combine([a, b])) ** 2).sum(1).mean() for a, b in combinations(tables, 2)]
+        cost = np.mean([model.scores_.squared_distance for model in models])
+        print(
+            f"  n_runs={n_runs}: seeds differ by {np.mean(gaps):.3f}, squared distance {cost:.3f}"
+        )
+
+
+if __name__ == "__main__":
+    fitter(*wage_gap(3000), n_runs=1)()  # compiles the kernels
+    benchmarks = {each.__name__: each for each in (mixture, kmeans, wide, adult)}
+    for name in sys.argv[1:] or benchmarks:
+        benchmarks[name]()
