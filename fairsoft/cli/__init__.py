@@ -10,7 +10,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from fairsoft.cli.check import check
 from fairsoft.cli.demo import demo
+from fairsoft.cli.init import init
 from fairsoft.cli.run import run
 from fairsoft.cli.sql import sql
 from fairsoft.cli.terminal import complain, show, show_progress
@@ -52,6 +54,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
+app.command()(init)
+app.command()(check)
 app.command()(run)
 app.command()(sql)
 
