@@ -1,0 +1,105 @@
+"""The audit as a flow: a task for each step, and for each member of the ensemble."""
+
+import gc
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow, flow
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.runtime import flow_run as this_run
+from pydantic import TypeAdapter
+
+from fairsoft.audit import steps
+from fairsoft.audit.assessment import Assessment
+from fairsoft.audit.outcome import Outcome
+from fairsoft.audit.request import Attempt, Request
+from fairsoft.config import Config, load_config
+from fairsoft.errors import FairsoftError
+from fairsoft.numerics.results import Clustering
+from fairsoft.sources.records import Records
+
+from .alerts import alert
+from .artifacts import attach
+from .cluster import fit_on_cluster
+from .states import BROKEN, final_state
+from .tasks import run_task
+
+FLOW_NAME = "fairsoft-audit"
+
+
+def conduct(config: Config, request: Request) -> Outcome:
+    """The body of a flow. An audit that cannot run gives a failed outcome."""
+    attempt = steps.begin(config, replace(request, flow_run_id=this_run.id))
+    try:
+        assessment = _assess(attempt)
+        gc.collect()
+        outcome = run_task(steps.publish, attempt, assessment)
+    except Exception as error:
+        outcome = steps.record_failure(attempt, error)
+    alert(outcome, config.webhook)
+    if outcome.status == "completed":
+        run_task(attach, config, outcome)
+    return outcome
+
+
+def record_interruption(config: Config, request: Request, run: FlowRun, state: State[Any]) -> None:
+    """End the attempt of a flow run that was stopped or killed, and so could not do it itself."""
+    attempt = steps.begin(config, replace(request, flow_run_id=str(run.id)))
+    attempt = replace(attempt, started_at=run.start_time or attempt.started_at)
+    error = FairsoftError(f"The run was interrupted. {state.message or ''}".strip())
+    alert(steps.record_failure(attempt, error), config.webhook)
+
+
+def _on_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    if state.name != BROKEN:
+        request = TypeAdapter(Request).validate_python(flow_run.parameters["request"])
+        config = load_config(Path(flow_run.parameters["config_path"]))
+        record_interruption(config, request, flow_run, state)
+
+
+@flow(
+    name=FLOW_NAME,
+    flow_run_name=lambda: run_name(this_run.parameters["request"].audit),
+    persist_result=False,
+    retries=0,
+    on_crashed=[_on_crash],
+)
+def audit_flow(config_path: Path, request: Request) -> State[Outcome]:
+    """Audit one table. Parameters are stored, so the config is given by its path."""
+    return final_state(conduct(load_config(config_path), request))
+
+
+def run_name(audit: str) -> str:
+    return audit.translate(dict.fromkeys(map(ord, "/%&><"), "-"))
+
+
+def run_audit(config_path: Path, request: Request) -> Outcome:
+    state: State[Any] = audit_flow(config_path, request, return_state=True)
+    # State.result() would raise for a failed verdict.
+    result = state.data.result
+    if isinstance(result, BaseException):
+        raise result
+    return result
+
+
+# These are functions so that their large arrays are freed before the next stage. Prefect's engine
+# leaves a task's arguments and result in reference cycles, hence the collections.
+
+
+def _assess(attempt: Attempt) -> Assessment:
+    records = run_task(steps.read, attempt)
+    baseline = run_task(steps.recall, attempt, records)
+    clustering = _cluster(attempt, records) if attempt.audit.model else None
+    gc.collect()
+    return run_task(steps.assess, attempt, records, clustering, baseline)
+
+
+def _cluster(attempt: Attempt, records: Records) -> Clustering:
+    problem = run_task(steps.prepare, attempt, records)
+    if attempt.config.dask:
+        members = run_task(fit_on_cluster, attempt.config.dask, problem)
+    else:
+        # One at a time: a member uses every core, so more would only take more memory.
+        members = [run_task(steps.fit, problem, index) for index in range(problem.settings.n_runs)]
+    return run_task(steps.combine, problem, members)

@@ -1,0 +1,94 @@
+"""A Prefect server of fairsoft's own, on loopback, in a child process."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from fairsoft.errors import InputError, UnavailableError
+
+HOST = "127.0.0.1"
+# Seconds. A first start builds the database, which is slow on a busy machine.
+START_WAIT = 300
+STOP_WAIT = 20
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    @property
+    def api_url(self) -> str:
+        return f"{self.url}/api"
+
+    def wait_until_ready(self) -> None:
+        """The socket listens already, so the request is answered as soon as the server is up."""
+        try:
+            health = httpx.get(f"{self.api_url}/health", timeout=START_WAIT, trust_env=False)
+            health.raise_for_status()
+        except httpx.HTTPError:
+            raise self.failure("did not start") from None
+
+    def failure(self, what: str) -> UnavailableError:
+        last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return UnavailableError(f"Prefect's server {what}. Its log, {self.log}, ends: {last_line}")
+
+
+@contextmanager
+def start_server(home: Path, port: int = 0, *, temporary: bool = False) -> Iterator[Server]:
+    """Keep the database in `home`. Port 0 is any free one. A temporary server has no UI."""
+    log = home / "server.log"
+    with _listen(port) as listener, log.open("wb") as output:
+        url = f"http://{HOST}:{listener.getsockname()[1]}"
+        program = [sys.executable, "-P", "-m", f"{__package__}.server_process"]
+        process = subprocess.Popen(
+            [*program, str(listener.fileno()), "temporary" if temporary else "lasting"],
+            env=os.environ | _settings(home, url, temporary),
+            pass_fds=[listener.fileno()],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,  # Ctrl-C must not stop it before its clients have finished.
+        )
+    try:
+        yield Server(url, process, log)
+    finally:
+        try:
+            process.communicate(timeout=0 if temporary else STOP_WAIT)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with "
+            "--port, or set PREFECT_API_URL to use a Prefect server that is running."
+        ) from None
+
+
+def _settings(home: Path, url: str, temporary: bool) -> dict[str, str]:
+    return {
+        "PREFECT_HOME": str(home),
+        "PREFECT_API_URL": f"{url}/api",
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home / 'prefect.db'}",
+        # Else the UI is unpacked into site-packages.
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+        # Relative, so that the UI also works through a tunnel.
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        # By default any web page that the user opens may call the API.
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": url,
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not temporary),
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
+    }

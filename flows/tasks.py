@@ -1,0 +1,66 @@
+"""Plain functions as Prefect tasks."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State, TaskRun
+from prefect.settings import get_current_settings
+from prefect.utilities.annotations import opaque
+
+from fairsoft.audit.provenance import error_message
+from fairsoft.errors import FairsoftError, UnavailableError
+
+logger = logging.getLogger(__name__)
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+RETRY_DELAYS = [5.0, 30.0]  # seconds
+
+
+def run_task(
+    step: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result:
+    """Call `step` as a task. `opaque` keeps Prefect from searching the arguments for futures."""
+    result: Result = as_task(step)(*map(opaque, args), **kwargs)
+    return result
+
+
+@functools.cache
+def as_task(step: Callable[..., Any]) -> Task[..., Any]:
+    """Arguments and results are large or secret, so none is hashed, stored or remembered."""
+    return Task(
+        _without_secrets(step),
+        name=step.__name__.strip("_").replace("_", " "),
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        cache_result_in_memory=False,
+        retries=len(RETRY_DELAYS),
+        retry_delay_seconds=get_current_settings().tasks.default_retry_delay_seconds
+        or RETRY_DELAYS,
+        retry_condition_fn=_may_pass,
+    )
+
+
+def _without_secrets(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Prefect logs an error with all its causes, and a driver's own may quote a password."""
+
+    @functools.wraps(step)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return step(*args, **kwargs)
+        except Exception as error:
+            kind = type(error) if isinstance(error, FairsoftError) else FairsoftError
+            raise kind(error_message(error)).with_traceback(error.__traceback__) from None
+
+    return guarded
+
+
+def _may_pass(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
+    if passing := isinstance(state.data, UnavailableError):
+        logger.warning("%s Trying again.", state.data)
+    return passing
