@@ -31,7 +31,8 @@ def fairlet_medoids(metric: Mixture, points: Floats, fairlets: Ints) -> Floats:
         distances = _distances(metric, points[rows], points[rows + step])
         totals[rows] += distances
         totals[rows + step] += distances
-    return points.take(np.lexsort((totals, fairlets))[starts], axis=0)
+    central: Ints = np.lexsort((totals, fairlets))[starts]
+    return points[central]
 
 
 def fairlet_cost(mixture: Mixture, points: Floats, centres: Floats) -> float:
