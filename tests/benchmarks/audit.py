@@ -62,6 +62,5 @@ if __name__ == "__main__":
     two_nights(10_000)  # compiles the kernels
     small, large = two_nights(1_000_000), two_nights(10_000_000)
     for night, (one, ten) in enumerate(zip(small, large, strict=True), start=1):
-        print(
-            f"Night {night}: 1M {one[0]:.0f} s, {one[1]:.2f} GB; 10M {ten[0]:.0f} s, {ten[1]:.2f} GB; ratio {ten[0] / one[0]:.1f}"
-        )
+        print(f"Night {night}: 1M {one[0]:.0f} s, {one[1]:.2f} GB", end="")
+        print(f"; 10M {ten[0]:.0f} s, {ten[1]:.2f} GB; time ratio {ten[0] / one[0]:.1f}")

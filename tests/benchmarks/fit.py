@@ -44,10 +44,8 @@ def fitter(features, groups, n_clusters=10, **options):
 
 def compare(title, fit, groups, reference_seconds, repeats=1):
     seconds, model = timed(fit, repeats)
-    balance = soft_balance(model.responsibilities_, groups)
-    print(
-        f"  {title}: {seconds:.1f} s, ratio {seconds / reference_seconds:.2f}, balance {balance:.3f}"
-    )
+    ratio, balance = seconds / reference_seconds, soft_balance(model.responsibilities_, groups)
+    print(f"  {title}: {seconds:.1f} s, ratio {ratio:.2f}, balance {balance:.3f}")
     return model
 
 
@@ -71,9 +69,8 @@ def mixture():
     cost = compare("one run with fairlets", fit, sex, seconds).scores_.fairlet_cost
     passes = 4 * blocked.LEAST_PASSES
     with patch.multiple(blocked, LEAST_PASSES=passes, MOST_PASSES=passes):
-        print(
-            f"    fairlet cost over that of {passes} passes: {cost / fit().scores_.fairlet_cost:.3f}"
-        )
+        longer = fit().scores_.fairlet_cost
+    print(f"    fairlet cost over that of {passes} passes: {cost / longer:.3f}")
 
 
 def kmeans():
