@@ -104,7 +104,8 @@ def _path_weights(log_shares: Floats, starts: Floats, ends: Floats, lengths: Flo
     """
     n_clusters, n_paths = lengths.shape
     highest = np.full(n_paths, -np.inf)
-    inverses, lows, highs, peaks = np.empty((4, n_clusters, n_paths))
+    inverses, peaks = np.empty_like(lengths), np.empty_like(lengths)
+    lows, highs = np.empty_like(lengths), np.empty_like(lengths)
     for k in range(n_clusters):
         for j in range(n_paths):
             length = max(lengths[k, j], SHORTEST_SQUARED_PATH)

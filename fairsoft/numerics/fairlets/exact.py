@@ -19,18 +19,18 @@ def exact_edges(costs: Floats, size: int) -> Ints:
     There are no fewer rows than columns, and no more than `size` times as many.
     """
     n_rows, n_columns = costs.shape
-    spare = n_columns
+    spare, n_nodes = n_columns, n_columns + 1
     partners = np.empty((n_columns, size + 1), dtype=np.int64)  # each column's rows
     degrees = np.zeros(n_columns, dtype=np.int64)
     extras = np.zeros(n_rows, dtype=np.int64)  # edges of a row beyond its first
     spare_demand = n_rows - n_columns
     cheapest = np.array([costs[:, column].argmin() for column in range(n_columns)])
 
-    potentials = np.zeros(n_columns + 1)
+    potentials = np.zeros(n_nodes)
     # Dijkstra's labels. An offer must beat `bar`; settling a node lowers its bar to -infinity
     # and takes it off the `frontier`, which keeps both inner loops free of a further test.
-    reached, frontier, bar = np.empty((3, n_columns + 1))
-    previous, carried = np.empty((2, n_columns + 1), dtype=np.int64)
+    reached, frontier, bar = np.empty(n_nodes), np.empty(n_nodes), np.empty(n_nodes)
+    previous, carried = np.empty(n_nodes, np.int64), np.empty(n_nodes, np.int64)
 
     for new_row in range(n_rows):
         bar[:] = np.inf
@@ -66,7 +66,7 @@ def exact_edges(costs: Floats, size: int) -> Ints:
                     _offer(search, spare, so_far - costs[row, node], node, row)
 
         length = reached[node]
-        for other in range(n_columns + 1):
+        for other in range(n_nodes):
             potentials[other] += min(reached[other], length) - length
         spare_demand -= node == spare
 
