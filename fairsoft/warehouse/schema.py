@@ -6,8 +6,9 @@ the end of a line ends a statement.
 """
 
 import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -19,13 +20,16 @@ from fairsoft.warehouse.location import Location
 SQL = files("fairsoft.sql")
 # Any number will do for PostgreSQL's advisory lock, if no other program picks it.
 WRITER_LOCK = int.from_bytes(b"fairsoft")
+# DuckDB's lock on a file keeps other processes out, but not other threads.
+_THREAD_LOCK = threading.Lock()
 
 
 @contextmanager
 def writing(location: Location, wait: float) -> Iterator[Connection]:
     """One transaction on an up-to-date warehouse. Writers take turns, as in a DuckDB file."""
     _check_name(location)
-    with connect(location, write=True, wait=wait) as connection, connection.transaction():
+    turn = nullcontext() if location.is_postgres else _THREAD_LOCK
+    with connect(location, write=True, wait=wait) as connection, turn, connection.transaction():
         if connection.is_postgres:
             # A stricter level would hide what the writer before this one has just committed.
             connection.execute("set transaction isolation level read committed")

@@ -1,0 +1,193 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from fairsoft.audit import steps
+from fairsoft.audit.outcome import Outcome, worst_exit_status
+from fairsoft.audit.verdicts import Verdict
+from tests.audit.harness import FITTED, QUICK, counted, night, people, two_segments
+
+
+def cell(site, cluster, group):
+    sql = "select * from fairsoft.latest_cluster_metrics where cluster = $1 and group_name = $2"
+    return site.query(sql, cluster, group).row(0, named=True)
+
+
+@pytest.mark.parametrize(
+    ("women_in_a", "verdict", "status", "words"),
+    [
+        (245, "pass", 0, "least balance is 0.98 and the least impact ratio 0.96"),
+        (215, "warn", 0, "could be chance"),
+        (100, "fail", 1, 'Group "f" (sex) is 20.0% of segment "a" and 50.0% of all records'),
+    ],
+)
+def test_verdicts_follow_the_evidence(site, women_in_a, verdict, status, words):
+    site.load(two_segments(women_in_a))
+    outcome = site.run()
+    assert (outcome.verdict, outcome.exit_status) == (verdict, status)
+    assert words in outcome.reasons[0]
+    assert site.column("select verdict from fairsoft.runs") == [verdict]
+    assert site.column("select message from fairsoft.reasons") == list(outcome.reasons)
+
+
+def test_a_cluster_of_40_to_60_sits_exactly_on_the_balance_threshold(site):
+    site.load(two_segments(200))
+    outcome = site.run(thresholds={"min_balance": 0.8, "min_impact_ratio": 0})
+    found = cell(site, 0, "f")
+    assert (found["balance"], found["impact_ratio"]) == pytest.approx((0.8, 2 / 3))
+    assert outcome.verdict == "pass"
+
+
+def test_unknown_records_are_assigned_and_counted(site):
+    site.load(counted({("a", "s"): 2, ("a", "t"): 2, ("b", "s"): 1, ("b", "t"): 1, (None, "s"): 1}))
+    outcome = site.run(min_group_size=1)
+    assert site.column("select count(*) from fairsoft.assignments") == [7]
+    assert site.query("select n_unknown, soft_balance from fairsoft.metrics").row(0) == (1, 1)
+    assert set(site.column("select group_name from fairsoft.cluster_metrics")) == {"a", "b"}
+    assert "1 of 7" in outcome.notes[0]
+
+
+def test_dropped_records_are_counted(site):
+    site.load(people().with_columns(x=pl.when(pl.col("id") >= 6).then("x")))
+    outcome = site.run(features=["x"], missing_features="drop")
+    assert site.query("select n_rows, n_dropped from fairsoft.runs").row(0) == (594, 6)
+    assert any("6" in note and "missing" in note for note in outcome.notes)
+
+
+def test_intersections_stay_distinct(site):
+    long = "n" * 300
+    pairs = [("a,b", "c"), ("a", "b,c"), ("a x b", "c"), ("a", "b x c"), (long, "1"), (long, "2")]
+    site.load(counted(dict.fromkeys(pairs, 2)).with_columns(other="segment"))
+    site.run(protected=["sex", "other"], intersections=[["sex", "other"]])
+    groups = "select group_name from fairsoft.cluster_metrics where attribute = 'sex x other'"
+    assert len(set(site.column(groups))) == len(pairs)
+
+
+@pytest.mark.parametrize("keys", [{}, FITTED | {"existing": None}], ids=["existing", "fair"])
+@pytest.mark.parametrize("groups", [["a"] * 99 + ["b"], ["a"] * 100, [None] * 100])
+def test_without_two_sizeable_groups_there_is_insufficient_data(site, groups, keys):
+    site.load(people(100).with_columns(sex=pl.Series(groups, dtype=pl.String)))
+    outcome = site.run(**keys)
+    assert (outcome.verdict, outcome.exit_status) == ("insufficient data", 3)
+    assert "Cannot judge sex" in outcome.reasons[0]
+    assert set(site.column("select soft_balance from fairsoft.metrics")) == {None}
+
+
+def test_a_small_group_is_listed_and_the_verdict_is_at_best_warn(site):
+    site.load(counted({(g, s): 150 for g in "fm" for s in "ab"} | {("x", "a"): 1}))
+    outcome = site.run()
+    assert (outcome.verdict, len(outcome.reasons)) == ("warn", 2)
+    assert '"x" (1)' in outcome.reasons[0]
+    small = cell(site, 0, "x")
+    assert (small["group_size"], small["verdict"]) == (1, "insufficient data")
+
+
+def test_an_attribute_that_cannot_be_judged_beside_one_that_passes_is_a_warning(site):
+    site.load(people().with_columns(country=pl.lit("NZ")))
+    assert site.run(protected=["sex", "country"]).verdict == "warn"
+
+
+def test_a_cluster_without_mass_has_null_ratios(site):
+    chances = {
+        "p": (pl.col("segment") == "a") * 1.0,
+        "none": 0.0,
+        "q": (pl.col("segment") == "b") * 1.0,
+    }
+    site.load(two_segments(245).with_columns(**chances))
+    outcome = site.run(existing={"probabilities": list(chances)})
+    empty, other = cell(site, 1, "f"), cell(site, 0, "f")
+    assert {empty[name] for name in empty if "balance" in name or "impact" in name} == {None}
+    assert (empty["mass"], empty["share"], empty["cluster_name"]) == (0, None, "none")
+    assert (other["balance"], outcome.verdict) == (pytest.approx(0.98), "pass")
+
+
+def test_probabilities_may_be_off_by_rounding_but_no_more(site):
+    existing = {"probabilities": ["p", "q", "r"]}
+    site.load(people().with_columns(p=0.33, q=0.33, r=0.33))
+    assert "one label" in site.run(existing=existing).notes[0]
+    site.execute(
+        "update people set p = -0.1, q = 0.77 where id = 17",
+        "update people set r = 0.9 where id = 23",
+    )
+    error = site.attempt(existing=existing).error
+    assert all(words in error for words in ("2 records", "17", "23"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"table": "nobody"}, "nobody"),
+        ({"table": None, "query": "select * from people where id < 0"}, "no rows"),
+    ],
+)
+def test_nothing_to_audit_is_never_a_pass(site, keys, words):
+    site.load(people())
+    outcome = site.attempt(**keys)
+    assert (outcome.status, outcome.verdict, outcome.exit_status) == ("failed", None, 2)
+    assert words in outcome.error
+
+
+def test_the_verdict_is_that_of_existing_or_else_of_fair(site):
+    # Women are a quarter of one blob and three quarters of another.
+    is_woman = pl.col("id") // 3 % 4 <= pl.col("blob")
+    site.load(
+        people(1200).with_columns(sex=pl.when(is_woman).then(pl.lit("f")).otherwise(pl.lit("m")))
+    )
+    assert site.run(**FITTED).verdict == "fail"
+    assert site.run(**FITTED, existing=None).verdict == "pass"
+    verdicts = site.query("select model, verdict from fairsoft.latest_metrics order by model")
+    assert verdicts.rows() == [("blind", "fail"), ("fair", "pass")]
+
+
+def test_rounding_a_small_group_into_labels_does_not_make_the_fair_model_warn(site):
+    sex = pl.Series(["x" if i < 32 else "f" if i % 2 else "m" for i in range(900)])
+    site.load(people(900).with_columns(sex=sex))
+    outcome = site.run(features=["x", "y"], model=QUICK | {"n_clusters": 12}, existing=None)
+    hard = site.column("select hard_impact_ratio from fairsoft.metrics where model = 'fair'")
+    assert hard[0] < 0.8
+    assert outcome.verdict == "pass"
+
+
+def test_a_fit_that_did_not_converge_says_so(site):
+    site.load(people())
+    outcome = site.run(features=["x", "y"], model=QUICK | {"n_clusters": 7, "max_iter": 1})
+    assert "2 of the blind model's 2 members did not converge" in outcome.notes[0]
+    assert site.column("select converged from fairsoft.models where model = 'blind'") == [False]
+
+
+def test_a_missed_guarantee_fails_the_run(site, monkeypatch):
+    combine = steps.combine
+
+    def spoiled(problem, members):
+        # Balance 0.899995, which is off by five times the tolerance.
+        chance = np.where(np.arange(600) // 3 % 2, 0.5500025, 0.4499975)
+        table = np.column_stack([chance, 1 - chance, 0 * chance]).astype(np.float32)
+        keys = np.array(steps.read(steps.begin(site.config(), request)).keys, dtype=int)
+        clustering = combine(problem, members)
+        return replace(clustering, fair=replace(clustering.fair, responsibilities=table[keys]))
+
+    request = steps.Request("people")
+    monkeypatch.setattr(steps, "combine", spoiled)
+    site.load(people())
+    assert "0.8999950, under the guaranteed 0.9" in site.attempt(**FITTED).error
+    assert site.column("select status from fairsoft.runs") == ["failed"]
+    assert site.column("select count(*) from fairsoft.assignments") == [0]
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "status"),
+    [
+        ([Verdict.PASS, Verdict.WARN], 0),
+        ([Verdict.WARN, Verdict.INSUFFICIENT], 3),
+        ([Verdict.INSUFFICIENT, Verdict.FAIL], 1),
+        ([Verdict.FAIL, None, Verdict.INSUFFICIENT], 2),
+    ],
+)
+def test_the_worst_exit_status_wins(verdicts, status):
+    outcomes = [
+        Outcome("id", "people", night(1), False, "completed" if verdict else "failed", verdict)
+        for verdict in verdicts
+    ]
+    assert worst_exit_status(outcomes) == status

@@ -1,0 +1,141 @@
+import json
+import subprocess
+import sys
+import types
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from fairsoft.audit.direct import run_audit
+from fairsoft.audit.request import Request
+from fairsoft.cli import app
+from fairsoft.config import load_config
+from fairsoft.warehouse.location import Location
+from tests.audit.harness import Site, night, two_segments
+
+FILTERS = {
+    "broken": "no_such_column",
+    "fair": "true",
+    "unfair": "sex = 'm' or segment = 'a' or id % 5 = 0",
+    "thin": "sex = 'm'",
+}
+AUDIT = """
+[audits.{name}]
+query = "select * from people where {condition}"
+key = "id"
+protected = ["sex"]
+existing = {{ label = "segment" }}
+"""
+
+
+@pytest.fixture(autouse=True)
+def site(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    audits = (AUDIT.format(name=name, condition=text) for name, text in FILTERS.items())
+    Path("fairsoft.toml").write_text("warehouse = 'w.duckdb'\n" + "".join(audits))
+    site = Site(Location(str(tmp_path / "w.duckdb")))
+    site.load(two_segments(250))
+    return site
+
+
+def fairsoft(*arguments):
+    return CliRunner().invoke(app, arguments)
+
+
+@pytest.mark.parametrize(
+    ("audit", "status", "verdict"),
+    [("fair", 0, "PASS"), ("unfair", 1, "FAIL"), ("thin", 3, "INSUFFICIENT DATA")],
+)
+def test_the_summary_goes_to_stdout_and_progress_to_stderr(audit, status, verdict):
+    result = fairsoft("run", audit, "--direct", "--as-of", "2024-03-01")
+    assert result.exit_code == status
+    assert result.stdout.strip().startswith(f"{audit}, 2024-03-01: {verdict}")
+    assert result.stderr.startswith(f"Reading {audit}")
+
+
+def test_one_audits_failure_does_not_stop_the_others(site):
+    result = fairsoft("run", "--direct", "--json")
+    outcomes = json.loads(result.stdout)
+    assert [(each["audit"], each["exit_status"]) for each in outcomes] == list(
+        zip(FILTERS, [2, 0, 1, 3], strict=True)
+    )
+    assert result.exit_code == 2
+    assert "no_such_column" in result.stderr
+    assert site.column("select run_id from fairsoft.runs order by started_at") == [
+        each["run_id"] for each in outcomes
+    ]
+
+
+def test_a_trial_is_summarised_but_is_not_latest(site):
+    assert "(trial): PASS" in fairsoft("run", "fair", "--direct", "--trial").stdout
+    assert site.query("select * from fairsoft.latest_runs").is_empty()
+
+
+def test_without_direct_the_requests_go_to_the_flow(monkeypatch):
+    launch, calls = types.ModuleType("fairsoft.flows.launch"), []
+
+    def run_audits(path, requests):
+        calls.append((path, requests))
+        return [run_audit(load_config(path), request) for request in requests]
+
+    launch.run_audits = run_audits
+    monkeypatch.setitem(sys.modules, launch.__name__, launch)
+    assert fairsoft("run", "unfair", "--as-of", "2024-03-05").exit_code == 1
+    assert calls == [(Path("fairsoft.toml"), [Request("unfair", night(5))])]
+
+
+def test_names_from_the_data_stay_text(site):
+    site.execute("update people set sex = '[red]' || chr(27) || '[2J:smile:' where sex = 'f'")
+    site.execute("update people set segment = '[/b]' where segment = 'b' and sex = 'm'")
+    shown = fairsoft("run", "fair", "--direct").stdout
+    assert r"[red]\x1b[2J:smile:" in shown
+    assert "\x1b" not in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "fair", "unfiar"], "Did you mean 'unfair'?"),
+        (["run", "--config", "other.toml"], "no config at other.toml"),
+        (["--config", "other.toml", "run"], "no config at other.toml"),
+        (["run", "--as-of", "yesterday"], "--as-of"),
+        (["run", "--config", "empty.toml"], "no audits"),
+    ],
+)
+def test_a_mistake_is_one_message_before_any_work(arguments, words):
+    Path("empty.toml").write_text("warehouse = 'w.duckdb'")
+    result = fairsoft(*arguments, "--direct")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert words in result.stderr
+    assert "Reading" not in result.stderr
+
+
+@pytest.mark.parametrize("broken", ["steps.read", "direct.run_audit"])
+def test_an_unexpected_error_is_status_2_with_a_traceback_only_on_request(monkeypatch, broken):
+    monkeypatch.setattr(f"fairsoft.audit.{broken}", lambda *_: 1 / 0)
+    quiet, verbose = (fairsoft("run", "fair", "--direct", *more) for more in ([], ["--verbose"]))
+    assert (quiet.exit_code, verbose.exit_code) == (2, 2)
+    assert "ZeroDivisionError" in quiet.stderr
+    assert ("Traceback" in quiet.stderr, "Traceback" in verbose.stderr) == (False, True)
+
+
+def test_version():
+    assert fairsoft("--version").stdout == f"fairsoft {version('fairsoft')}\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"prefect", "duckdb", "polars", "numpy"}),
+        (["sql", "select 1"], {"prefect", "sklearn", "numba", "scipy"}),
+        (["run", "fair", "--direct"], {"prefect"}),
+    ],
+)
+def test_commands_import_only_what_they_need(arguments, unwanted):
+    command = [sys.executable, "-X", "importtime", "-c", "from fairsoft.cli import main; main()"]
+    result = subprocess.run([*command, *arguments], capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & unwanted

@@ -1,0 +1,186 @@
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from fairsoft.audit import steps
+from fairsoft.errors import InputError, UnavailableError
+from fairsoft.warehouse import publishing
+from fairsoft.warehouse.location import Location
+from fairsoft.warehouse.results import Rows
+from fairsoft.warehouse.schema import writing
+from fairsoft.warehouse.spool import Spool
+from tests.audit.harness import FITTED, Site, night, people
+
+LATEST = ("runs", "metrics", "cluster_metrics", "assignments", "responsibilities")
+
+
+@pytest.fixture(autouse=True)
+def own_spool(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def site(database):
+    site = Site(database)
+    site.load(people())
+    return site
+
+
+@pytest.fixture
+def duck(tmp_path):
+    site = Site(Location(str(tmp_path / "warehouse.duckdb")))
+    site.load(people())
+    return site
+
+
+def latest(site):
+    """The runs that any latest view shows."""
+    return {
+        run for view in LATEST for run in site.column(f"select run_id from fairsoft.latest_{view}")
+    }
+
+
+def record_counts(site):
+    return dict(site.query("select run_id, count(*) from fairsoft.assignments group by 1").rows())
+
+
+def test_only_the_newest_completed_run_of_the_latest_date_is_latest(site):
+    site.run(2)
+    rerun = site.run(2)
+    backfill = site.run(1)
+    site.run(3, trial=True)
+    site.attempt(4, table="nobody")
+    assert latest(site) == {rerun.run_id}
+    assert site.column("select run_id from fairsoft.trend order by as_of") == [
+        backfill.run_id,
+        rerun.run_id,
+    ]
+    assert site.column("select count(*) from fairsoft.runs") == [5]
+
+
+def test_records_are_stored_exactly_across_slices(site, monkeypatch):
+    monkeypatch.setattr(publishing, "SLICE_ROWS", 250)
+    site.load(people().with_columns(p=pl.col("id") / 1024, q=1 - pl.col("id") / 1024))
+    site.run(existing={"probabilities": ["p", "q"]})
+    stored = site.query("select row_key, cluster, responsibility from fairsoft.responsibilities")
+    expected = [(str(i), c, abs(c - i / 1024)) for i in range(600) for c in (0, 1)]
+    assert sorted(stored.rows()) == sorted(expected)
+
+
+def test_an_error_part_way_leaves_nothing(site):
+    first = site.run()
+    attempt, assessment = site.assessed(2)
+    parts = (*assessment.results.parts, Rows("metrics", pl.DataFrame({"model": ["incomplete"]})))
+    with pytest.raises(InputError):
+        steps.publish(
+            attempt, replace(assessment, results=replace(assessment.results, parts=parts))
+        )
+    assert site.column("select run_id from fairsoft.runs") == [first.run_id]
+    assert record_counts(site) == {first.run_id: 600}
+
+
+def test_after_a_failure_a_retry_reads_the_source_again(site):
+    site.execute("update people set id = 0 where id = 1")
+    assert site.attempt().exit_status == 2
+    site.execute("delete from people where id = 0")
+    retry = site.run()
+    runs = site.query("select status, verdict, n_rows from fairsoft.runs order by started_at")
+    assert runs.rows() == [("failed", None, None), ("completed", "pass", 598)]
+    assert site.column("select run_id from fairsoft.current_runs") == [retry.run_id]
+
+
+def test_two_runs_that_start_together_both_complete(site):
+    with ThreadPoolExecutor(2) as pool:
+        outcomes = list(pool.map(site.run, [1, 1]))
+    assert record_counts(site) == {outcome.run_id: 600 for outcome in outcomes}
+    assert len(latest(site)) == 1
+
+
+def test_retention_prunes_only_records_and_never_the_latest_runs(site):
+    other = site.config().audits["people"]
+    config = site.config().model_copy(update={"audits": {"other": other}})
+    attempt = steps.begin(config, steps.Request("other", night(1)))
+    steps.publish(attempt, steps.assess(attempt, steps.read(attempt), None, None))
+    _, second, third, _ = (site.run(day, keep_runs=2) for day in (2, 3, 4, 1))
+    trials = [site.run(9, trial=True, keep_runs=2) for _ in range(3)]
+    assert set(record_counts(site)) == {run.run_id for run in (attempt, second, third, *trials[1:])}
+    assert site.column("select count(*) from fairsoft.metrics") == [8]
+
+
+def test_a_retry_publishes_kept_results_once(site):
+    attempt, assessment = site.assessed(lock_wait=0.2)
+    is_postgres = site.warehouse.is_postgres
+    with (
+        writing(site.warehouse, wait=0) if is_postgres else site.held(read_only=False),
+        pytest.raises(UnavailableError, match="results are kept"),
+    ):
+        steps.publish(attempt, assessment)
+    assert Spool.of(site.warehouse).run_ids() == [attempt.run_id]
+    for _ in range(2):
+        steps.publish(attempt, assessment)
+    assert record_counts(site) == {attempt.run_id: 600}
+    assert Spool.of(site.warehouse).run_ids() == []
+
+
+def test_a_run_that_is_published_late_does_not_displace_a_rerun(site):
+    _, early = site.assessed()
+    rerun = site.run()
+    Spool.of(site.warehouse).keep(early.results)
+    site.run(trial=True)
+    assert record_counts(site)[early.results.run_id] == 600
+    assert latest(site) == {rerun.run_id}
+
+
+def test_a_lock_at_write_time_is_waited_for(duck, monkeypatch):
+    publication, is_waiting = duck.assessed(), threading.Event()
+    monkeypatch.setattr(
+        logging.getLogger("fairsoft.warehouse.duck"), "warning", lambda *_: is_waiting.set()
+    )
+    with ThreadPoolExecutor(1) as pool, duck.held(read_only=False):
+        published = pool.submit(steps.publish, *publication)
+        assert is_waiting.wait(60)
+    assert latest(duck) == {published.result().run_id}
+
+
+def test_results_outlast_a_lock_and_the_next_run_publishes_them(duck):
+    with duck.held(read_only=True) as holder:
+        blocked = duck.attempt(1, lock_wait=0.2, **FITTED)
+        failed = duck.attempt(2, lock_wait=0.2, table="nobody")
+    assert (blocked.exit_status, f"PID {holder.pid}" in blocked.error) == (2, True)
+    assert {path.suffix for path in Spool.of(duck.warehouse).folder.glob("*/*")} == {".parquet"}
+    following = duck.run(3, **FITTED)
+    duck.run(4, trial=True)
+    runs = "select run_id, status, previous_run_id from fairsoft.runs where not is_trial"
+    assert duck.query(f"{runs} order by as_of").rows() == [
+        (blocked.run_id, "completed", None),
+        (failed.run_id, "failed", None),
+        (following.run_id, "completed", blocked.run_id),
+    ]
+    assert record_counts(duck)[blocked.run_id] == 3 * 600
+    assert duck.column(
+        "select distinct moved_share from fairsoft.trend where as_of = $1", night(3)
+    ) == [0]
+
+
+def test_damaged_kept_results_are_set_aside(duck, caplog):
+    spool = Spool.of(duck.warehouse)
+    spool.keep(duck.assessed()[1].results)
+    max(spool.folder.glob("*/*")).write_bytes(b"PAR1")
+    outcome = duck.run(2)
+    assert duck.column("select run_id from fairsoft.runs") == [outcome.run_id]
+    assert "Cannot read the kept results" in caplog.text
+    assert [path.suffix for path in spool.folder.iterdir()] == [".damaged"]
+
+
+def test_a_wrong_password_is_shown_and_stored_nowhere(duck, postgres, caplog):
+    caplog.set_level(logging.DEBUG, "fairsoft")
+    wrong = Location(postgres.address.replace("postgres@", "auditor:hunter2@"))
+    errors = [duck.attempt(source=wrong).error, Site(wrong).attempt().error]
+    assert all("refused the login" in error for error in errors)
+    stored = duck.query("select * from fairsoft.runs").rows()
+    assert len(stored) == 1
+    assert "hunter2" not in repr([errors, stored, caplog.text])

@@ -1,0 +1,166 @@
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from fairsoft.audit import steps
+from fairsoft.audit.direct import run_audit
+from fairsoft.audit.request import Request
+from fairsoft.cli import bank
+from fairsoft.cli.demo import CONFIG
+from fairsoft.config import load_config
+from fairsoft.warehouse import schema
+from fairsoft.warehouse.location import Location
+from fairsoft.warehouse.spool import Spool
+from tests.audit.harness import FITTED, Site, night, people
+
+# The columns that users are promised. More may be added, but none may go.
+METRICS = (
+    "run_id model attribute soft_balance hard_balance soft_entropy entropy_ratio impact_ratio "
+    "guaranteed_balance n_unknown verdict"
+)
+CELLS = (
+    "run_id model cluster attribute group_name mass share population_share balance impact_ratio "
+    "balance_low balance_high impact_ratio_low impact_ratio_high verdict"
+)
+CONTRACT = {
+    "runs": "run_id audit as_of status verdict error started_at finished_at n_rows config "
+    "input_hash versions",
+    "assignments": "run_id model row_key label responsibilities uncertainty",
+    "responsibilities": "run_id model row_key cluster responsibility",
+    "metrics": METRICS,
+    "cluster_metrics": CELLS,
+    "latest_metrics": f"audit as_of {METRICS}",
+    "latest_cluster_metrics": f"audit as_of {CELLS}",
+    "latest_responsibilities": "audit as_of run_id model row_key cluster responsibility",
+}
+COMMENTS = {
+    False: """
+        select table_name, column_name, comment from duckdb_columns() where schema_name = 'fairsoft'
+    """,
+    True: """
+        select table_name::text, column_name::text,
+            col_description(('fairsoft.' || table_name)::regclass, ordinal_position::integer)
+        from information_schema.columns where table_schema = 'fairsoft'
+    """,
+}
+VIEWS = "select table_name::text from information_schema.views where table_schema = 'fairsoft'"
+
+OLD_CLIENT = """
+import sys, duckdb
+assert duckdb.__version__.startswith("1.4.")
+connection = duckdb.connect(sys.argv[1], read_only=True)
+for view in sys.argv[2:]:
+    print(len(connection.sql(f"select columns(*)::text from fairsoft.{view}").fetchall()))
+"""
+
+
+def migrate(location):
+    with schema.writing(location, wait=30) as connection:
+        return schema.stored_version(connection)
+
+
+def audit_the_bank(location, folder):
+    """The demo's table and config, on two nights of which the second drifts, and a failed third."""
+    (folder / "fairsoft.toml").write_text(
+        CONFIG.replace("n_runs = 3", 'n_runs = 1\nfairlets = "none"')
+    )
+    config = load_config(folder / "fairsoft.toml").model_copy(update={"warehouse": location})
+    bank.store_customers(location, bank.generate_customers([night(2), night(3)]))
+    outcomes = [run_audit(config, Request("customers", night(day))) for day in (1, 2, 3)]
+    assert [outcome.exit_status for outcome in outcomes] == [2, 1, 1]
+    return Site(location)
+
+
+def test_the_promised_columns_exist_and_every_column_is_explained(database):
+    migrate(database)
+    columns = Site(database).query(COMMENTS[database.is_postgres]).rows()
+    promised = {(table, name) for table, names in CONTRACT.items() for name in names.split()}
+    assert promised <= {(table, name) for table, name, _ in columns}
+    assert [(table, name) for table, name, comment in columns if not comment] == []
+
+
+def test_the_example_queries(database, tmp_path):
+    site = audit_the_bank(database, tmp_path)
+    found = {
+        example.name.removesuffix(".sql"): site.query(example.read_text())
+        for example in (schema.SQL / "examples").iterdir()
+    }
+    assert [name for name, rows in found.items() if rows.is_empty()] == []
+    assert found["morning_check"].row(0)[:3] == ("customers", night(3), "fail")
+    assert found["worst_cells"].row(0)[1:4] == ("premium", "sex", "female")
+    assert found["drift_alerts"]["as_of", "attribute"].rows() == [(night(3), "sex")]
+    assert found["failed_attempts"]["as_of"].to_list() == [night(1)]
+    assert found["segments_against_fair"]["records"].sum() == bank.N_CUSTOMERS
+    stored = (
+        "select soft_balance from fairsoft.latest_metrics where attribute = 'sex' order by model"
+    )
+    assert found["recompute_balance"]["soft_balance"].to_list() == pytest.approx(
+        site.column(stored)
+    )
+
+
+def test_a_duckdb_1_4_client_reads_every_view(tmp_path):
+    uv = shutil.which("uv") or pytest.skip("uv is not installed")
+    python = [uv, "run", "--no-project", "--isolated", "--python", sys.executable]
+    python += ["--with", "duckdb==1.4.*", "python", "-c"]
+    if subprocess.run([*python, "import duckdb"], cwd=tmp_path, capture_output=True).returncode:
+        pytest.skip("DuckDB 1.4 cannot be installed")
+    site = audit_the_bank(Location(str(tmp_path / "warehouse.duckdb")), tmp_path)
+    views = site.column(VIEWS)
+    command = [*python, OLD_CLIENT, site.warehouse.address, *views]
+    counts = subprocess.check_output(command, cwd=tmp_path, text=True).split()
+    assert counts == [str(site.column(f"select count(*) from fairsoft.{v}")[0]) for v in views]
+
+
+def test_a_newer_warehouse_is_refused_untouched_and_before_the_fit(database, monkeypatch):
+    site = Site(database)
+    site.load(people())
+    migrate(database)
+    site.execute("insert into fairsoft.migrations (version) values (9999)")
+    before = database.is_postgres or Path(database.address).read_bytes()
+    monkeypatch.delattr(steps, "prepare")
+    outcome = site.attempt(**FITTED)
+    assert (outcome.exit_status, "newer fairsoft" in outcome.error) == (2, True)
+    assert site.column("select count(*) from fairsoft.runs") == [0]
+    assert not Spool.of(database).run_ids()
+    assert before == (database.is_postgres or Path(database.address).read_bytes())
+
+
+def test_a_new_migration_is_applied_once_and_keeps_the_results(database, tmp_path, monkeypatch):
+    site = Site(database)
+    site.load(people())
+    first = site.run()
+    sql = shutil.copytree(schema.SQL, tmp_path / "sql")
+    (sql / "migrations" / "0900_more.sql").write_text(
+        "alter table fairsoft.metrics add column more integer;\n"
+    )
+    monkeypatch.setattr(schema, "SQL", sql)
+    assert [migrate(database), migrate(database)] == [900, 900]
+    assert site.query("select run_id, more from fairsoft.metrics").rows() == [(first.run_id, None)]
+    assert site.column("select run_id from fairsoft.latest_metrics") == [first.run_id]
+
+
+def test_first_runs_that_start_together_do_not_race(database):
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(migrate, [database] * 4)) == [schema.format_version()] * 4
+
+
+def test_a_role_needs_no_more_than_its_own_schema(postgres):
+    role = f"auditor_{os.getpid()}"
+    Site(postgres).execute(
+        f"create role {role} login password 'secret'",
+        f"create schema fairsoft authorization {role}",
+    )
+    limited = Location(postgres.address.replace("postgres@", f"{role}:secret@"))
+    assert migrate(limited) == schema.format_version()
+
+
+def test_a_file_named_like_the_schema_is_refused(tmp_path):
+    site = Site(Location(str(tmp_path / "fairsoft.duckdb")))
+    site.load(people())
+    assert "another name" in site.attempt().error
