@@ -1,0 +1,153 @@
+"""`fairsoft sweep` and `fairsoft reproduce`."""
+
+import pkgutil
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast, get_args
+
+import typer
+
+from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
+from fairsoft.cli.terminal import plain, show, table
+from fairsoft.config import load_config
+from fairsoft.errors import InputError
+from fairsoft.limits import MAX_CLUSTERS
+from fairsoft.names import suggestion
+from fairsoft.numerics.settings import FairletMethod
+from fairsoft.sweep.grid import BLIND, Grid
+
+if TYPE_CHECKING:
+    from fairsoft.sweep.results import Sweep
+
+# Stability compares every pair of seeds.
+MAX_SEEDS = 100
+
+Clusters = Annotated[
+    str, typer.Option(metavar="COUNTS", help="Cluster counts, such as 2-20 or 5,10,20.")
+]
+Seeds = Annotated[int, typer.Option(min=1, max=MAX_SEEDS, help="Fits at each point.")]
+
+
+def sweep(
+    audit: Annotated[str, typer.Argument(help="The audit whose records and settings to use.")],
+    config_path: ConfigPath = DEFAULT_PATH,
+    clusters: Clusters = "2-10",
+    methods: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES",
+            help="Any of mwd,euclidean,tree,none, shown beside blind. Default: the audit's.",
+        ),
+    ] = None,
+    min_balance: Annotated[
+        str | None,
+        typer.Option(metavar="VALUES", help="Such as 0,0.8,0.9. Default: the audit's."),
+    ] = None,
+    seeds: Seeds = 3,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the page.")
+    ] = Path("sweep.html"),
+    direct: Annotated[
+        bool, typer.Option("--direct", help="Run the same steps without Prefect.")
+    ] = False,
+) -> None:
+    """Measure fairness and cost by cluster count and method.
+
+    The results are stored apart from the nightly history, printed, and drawn on one page.
+    """
+    from fairsoft.sweep.running import NotStoredError, run_sweep
+
+    grid = Grid(_counts(clusters), seeds, _methods(methods), _balances(min_balance))
+    config = load_config(config_path)
+    config.audit(audit)  # A mistyped name is refused before any work starts.
+    # The file is replaced, so a slip must not be able to name the warehouse or the source.
+    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
+        raise InputError(f"The charts are a web page. Give {output} a name that ends in .html.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if direct:
+            done = run_sweep(config, audit, grid)
+        else:
+            done = pkgutil.resolve_name("fairsoft.flows.sweep:launch_sweep")(
+                config_path, audit, grid
+            )
+    except NotStoredError as error:
+        _present(error.sweep, output)
+        raise
+    _present(done, output)
+    show(f"Stored as sweep {done.header['sweep_id']}: see fairsoft.latest_sweep_metrics.")
+
+
+def reproduce(
+    folder: Annotated[
+        Path, typer.Argument(help="Holds census.csv, bank.csv, diabetes.csv and published.csv.")
+    ],
+    clusters: Clusters = "2-20",
+    seeds: Seeds = 5,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FOLDER", help="For the figures and a warehouse."),
+    ] = Path("fairsoft-paper"),
+) -> None:
+    """Run the experiments of "Fair Soft Clustering" and compare with its published values.
+
+    Exit status: 0 within tolerance, 1 outside it, 2 could not run.
+    """
+    from fairsoft.sweep import reproduction
+
+    done = reproduction.reproduce(folder, _counts(clusters), seeds, output)
+    for title, header, rows in done.tables():
+        show("", title, "", table(header, rows, numeric=header[1:]))
+    show("", done.conclusion, f"The figures and the sweeps are in {output}.")
+    raise typer.Exit(1 if done.misses else 0)
+
+
+def _present(done: "Sweep", output: Path) -> None:
+    from fairsoft.sweep import digest
+    from fairsoft.sweep.page import sweep_page
+
+    show("", plain(digest.headline(done), "bold"))
+    for method in digest.method_tables(done):
+        grid = table(digest.COLUMNS, method.rows, numeric=digest.COLUMNS)
+        show("", plain(method.title, "bold"), grid, *filter(None, [method.advice]))
+    show("", digest.key(done), *digest.warnings(done), "")
+    output.write_text(sweep_page(done), encoding="utf-8")
+    show(f"The charts are in {output}.")
+
+
+def _counts(text: str) -> tuple[int, ...]:
+    counts: set[int] = set()
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
+        first, last = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+        if not 1 <= first <= last <= MAX_CLUSTERS:
+            raise InputError(
+                f"--clusters cannot take {part!r}. Give counts or rising ranges between 1 and "
+                f"{MAX_CLUSTERS}, such as 2-20 or 5,10,20."
+            )
+        counts.update(range(first, last + 1))
+    return tuple(sorted(counts))
+
+
+def _methods(text: str | None) -> tuple[FairletMethod, ...]:
+    if text is None:
+        return ()
+    known, names = get_args(FairletMethod), dict.fromkeys(map(str.strip, text.split(",")))
+    for name in names:
+        if name not in known:
+            advice = suggestion(name, known) or f"Choose from {','.join(known)}."
+            always = "The blind model is always fitted. " if name == BLIND else ""
+            raise InputError(f"--methods cannot take {name!r}. {always}{advice}")
+    return cast("tuple[FairletMethod, ...]", tuple(names))
+
+
+def _balances(text: str | None) -> tuple[float, ...]:
+    if text is None:
+        return ()
+    parts = text.split(",")
+    for part in parts:
+        if not re.fullmatch(r"\s*(0|1|0?\.\d+|1\.0+)\s*", part):
+            raise InputError(
+                f"--min-balance cannot take {part!r}. Give numbers from 0 to 1, such as 0,0.8,0.9."
+            )
+    return tuple(sorted(set(map(float, parts))))

@@ -1,0 +1,87 @@
+"""Our versions of the paper's figures."""
+
+import numpy as np
+import polars as pl
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from fairsoft.numerics.fairness import summarise
+from fairsoft.numerics.groups import Attribute
+from fairsoft.numerics.member import fit_member
+from fairsoft.numerics.problem import Problem
+from fairsoft.sweep.charts import STYLES, TITLES, draw_by_clusters, panels, with_legend
+from fairsoft.sweep.protocol import SAMPLES, SETTINGS
+
+METRIC_OF_FIGURE = {
+    "2": "soft_balance",
+    "3": "entropy_ratio",
+    "4": "cost",
+    "b1": "fairlet_log_likelihood",
+}
+
+# Figure 1's generated data: three round clouds, and how many of each group lie in each.
+CLOUD_MEANS = np.array([[0.0, 0.0], [5.0, 0.5], [2.2, 4.5]])
+CLOUD_COUNTS = np.array([[110, 85, 55], [60, 80, 110]])
+GROUP_COLOURS = np.array(["#d55e00", "#0072b2"])
+CLUSTER_COLOURS = np.array(["#009e73", "#e69f00", "#cc79a7"])
+
+
+def results_figure(side_by_side: pl.DataFrame, metric: str) -> Figure:
+    """Figures 2, 3, 4 and B.1: a panel for each sample, with the published means behind ours."""
+    figure, grid = panels(len(SAMPLES))
+    for axes, name in zip(grid, SAMPLES, strict=True):
+        rows = side_by_side.filter(dataset=name, metric=metric)
+        draw_by_clusters(axes, rows)
+        for (method,), line in rows.drop_nulls("published").group_by("method", maintain_order=True):
+            axes.plot(
+                line["n_clusters"].to_numpy(),
+                line["published"].to_numpy(),
+                label=f"{method}, published",
+                color=STYLES[method]["color"],
+                linewidth=4,
+                alpha=0.25,
+            )
+        axes.set_title(f"{TITLES[metric]}: {name.capitalize()}", loc="left", fontsize=10)
+    return with_legend(figure)
+
+
+def method_figure() -> Figure:
+    """Figure 1: generated records, their (1, 1)-fairlets, and the blind and the fair clusters."""
+    problem = _generated_problem()
+    member, records = fit_member(problem, 0), problem.batch.records
+    points, groups = records.points, records.cells
+    x, y = points.T
+
+    figure, grid = panels(4, 2)
+    by_group, by_fairlet, blind, fair = grid
+    for axes, title in (by_group, "(a) Generated records, by group"), (by_fairlet, "(b) Fairlets"):
+        for group, marker in enumerate("o^"):
+            own = groups == group
+            axes.scatter(x[own], y[own], s=7, c=GROUP_COLOURS[group], marker=marker)
+        axes.set_title(title, loc="left", fontsize=10)
+    if fairlets := member.fair.placement.fairlets:
+        pairs = points[fairlets.ids.argsort()].reshape(-1, 2, 2)
+        by_fairlet.add_collection(LineCollection(list(pairs), color="black", linewidth=0.4))
+
+    for axes, title, solution in (
+        (blind, "(c) Blind", member.blind),
+        (fair, "(d) Fair", member.fair),
+    ):
+        means = solution.placement.mixture.means
+        labels = solution.placement.table(records, slice(None)).argmax(axis=0)
+        from_left = means[:, 0].argsort().argsort()
+        axes.scatter(x, y, s=7, c=CLUSTER_COLOURS[from_left[labels]])
+        for mean, share in zip(means, solution.mass[0] / solution.mass.sum(axis=0), strict=True):
+            axes.annotate(f"{share:.2f}", mean, ha="center", va="center", backgroundcolor="white")
+        balance = summarise(solution.mass, np.ones(2, dtype=bool)).balance
+        axes.set_title(f"{title}: soft balance {balance:.2f}", loc="left", fontsize=10)
+    for axes in grid:
+        axes.set(xticks=[], yticks=[])
+    return figure
+
+
+def _generated_problem() -> Problem:
+    groups, clouds = np.indices(CLOUD_COUNTS.shape).reshape(2, -1).repeat(CLOUD_COUNTS.ravel(), 1)
+    points = np.random.default_rng(0).normal(CLOUD_MEANS[clouds])
+    settings = SETTINGS.model_copy(update={"n_clusters": len(CLOUD_MEANS), "fairlet_size": 1})
+    return Problem.of(points, [Attribute("group", ("red", "blue"), groups)], settings)

@@ -1,0 +1,98 @@
+"""The steps of a sweep. None leaves a connection open."""
+
+import logging
+from collections.abc import Sequence
+
+import polars as pl
+
+from fairsoft.audit import provenance
+from fairsoft.audit import steps as audit_steps
+from fairsoft.audit.evidence import judged_groups
+from fairsoft.audit.request import Attempt, Request
+from fairsoft.config import Config
+from fairsoft.errors import InputError
+from fairsoft.numerics.settings import Settings
+from fairsoft.sources.values import counted
+from fairsoft.sweep.fitting import Fitted, Fitter
+from fairsoft.sweep.grid import Grid
+from fairsoft.sweep.results import Sweep
+from fairsoft.warehouse.schema import writing
+
+logger = logging.getLogger(__name__)
+
+# From here on, fairlets take most of a sweep's time.
+LARGE_TABLE = 100_000
+
+
+def begin(config: Config, audit: str, flow_run_id: str | None) -> Attempt:
+    if not config.audit(audit).features:
+        raise InputError(
+            f"Audit {audit!r} has no features. List the numeric columns to cluster on."
+        )
+    return audit_steps.begin(config, Request(audit, flow_run_id=flow_run_id))
+
+
+def prepare(attempt: Attempt, grid: Grid) -> Fitter:
+    """Read the records, and find an unusable warehouse now and not after the fits."""
+    audit, records = attempt.audit, audit_steps.read(attempt)
+    if not any(judged_groups(each, audit.min_group_size).any() for each in records.attributes):
+        raise InputError(
+            f"No attribute has two groups of {counted(audit.min_group_size)} or more, so there is "
+            "no balance to measure. Merge groups, or lower min_group_size."
+        )
+    with writing(attempt.config.warehouse, attempt.config.lock_wait):
+        pass
+    fitter = Fitter(records, audit.model or Settings(), audit.min_group_size, grid)
+    _announce(fitter)
+    return fitter
+
+
+def fit(fitter: Fitter, n_clusters: int) -> list[Fitted]:
+    return fitter.fit(n_clusters)
+
+
+def gather(attempt: Attempt, fitter: Fitter, by_count: Sequence[Sequence[Fitted]]) -> Sweep:
+    fitted = [each for points in by_count for each in points]
+    if all(each.error for each in fitted):
+        raise InputError(f"Nothing could be fitted. {fitted[0].error}")
+    header = provenance.run_row(attempt) | {
+        "sweep_id": attempt.run_id,
+        "n_rows": len(fitter.records.keys),
+        "n_seeds": fitter.grid.n_seeds,
+        "input_hash": fitter.records.input_hash,
+    }
+    del header["is_trial"]
+    return Sweep.of(header, fitted)
+
+
+def store(config: Config, sweep: Sweep) -> None:
+    """One transaction, on the sweep's own tables alone. Safe to call again."""
+    sweep_id = sweep.header["sweep_id"]
+    tables = {
+        "sweeps": pl.DataFrame([sweep.header], schema_overrides={"flow_run_id": pl.String}),
+        "sweep_points": sweep.points,
+        "sweep_values": sweep.values,
+        "sweep_metrics": sweep.metrics,
+    }
+    logger.info("Writing to %s", config.warehouse)
+    with writing(config.warehouse, config.lock_wait) as connection:
+        found = connection.query("select 1 from fairsoft.sweeps where sweep_id = $1", [sweep_id])
+        if found.is_empty():
+            for table, rows in tables.items():
+                connection.append(f"fairsoft.{table}", rows.with_columns(sweep_id=pl.lit(sweep_id)))
+
+
+def _announce(fitter: Fitter) -> None:
+    grid, n_records = fitter.grid, len(fitter.records.keys)
+    methods = grid.fair_settings(fitter.own, grid.clusters[0])
+    logger.info(
+        "Sweeping %s: %s x %s x %s is %s. A run of the audit makes %d.",
+        counted(n_records),
+        counted(len(grid.clusters), "cluster count"),
+        counted(len(methods) or 1, "method"),
+        counted(grid.n_seeds, "seed"),
+        counted(len(grid.clusters) * (len(methods) or 1) * grid.n_seeds, "fit"),
+        fitter.own.n_runs,
+    )
+    if n_records >= LARGE_TABLE and any(settings.fairlets != "none" for settings in methods):
+        logger.info("Fairlets are slow on a table of this size. --methods none goes without them.")

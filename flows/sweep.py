@@ -1,0 +1,32 @@
+"""The sweep as a flow: a task to read, one for each cluster count, and one to store."""
+
+from pathlib import Path
+
+from prefect import flow
+from prefect.runtime import flow_run as this_run
+
+from fairsoft.config import load_config
+from fairsoft.sweep.grid import Grid
+from fairsoft.sweep.results import Sweep
+from fairsoft.sweep.running import run_sweep
+
+from .audit import run_name
+from .connection import any_server
+from .tasks import run_task
+
+
+@flow(
+    name="fairsoft-sweep",
+    flow_run_name=lambda: run_name(this_run.parameters["audit"]),
+    persist_result=False,
+    retries=0,
+)
+def sweep_flow(config_path: Path, audit: str, grid: Grid) -> Sweep:
+    """Sweep one audit's records. Parameters are stored, so the config is given by its path."""
+    return run_sweep(load_config(config_path), audit, grid, run_task, this_run.id)
+
+
+def launch_sweep(config_path: Path, audit: str, grid: Grid) -> Sweep:
+    """What `fairsoft sweep` calls."""
+    with any_server():
+        return sweep_flow(config_path.resolve(), audit, grid)

@@ -1,0 +1,117 @@
+"""A sweep's figures, against scikit-learn, the estimator and plain loops."""
+
+from itertools import combinations, permutations
+
+import numpy as np
+import pytest
+from sklearn.mixture import GaussianMixture
+from sklearn.preprocessing import scale
+
+from fairsoft import FairSoftClustering
+from fairsoft.config import load_config
+from fairsoft.numerics.settings import Settings
+from fairsoft.sweep import fitting
+from fairsoft.sweep.grid import Grid
+from fairsoft.sweep.measures import n_parameters
+from fairsoft.sweep.running import run_sweep
+from fairsoft.sweep.stability import STABILITY_RECORDS, spaced_rows, stabilities
+from tests.generated import naive_balance, wage_gap
+
+
+def agreement(first, second):
+    """Of two (records, clusters) tables, by trying every order of clusters."""
+    orders = map(list, permutations(range(first.shape[1])))
+    order = min(orders, key=lambda order: ((first - second[:, order]) ** 2).sum())
+    return 1 - np.abs(first - second[:, order]).sum(axis=1).mean() / 2
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("blind", {"fairlets": "none", "min_balance": 0}),
+        ("mwd", {}),
+        ("euclidean", {"fairlets": "euclidean", "refit": False}),
+        ("tree", {"fairlets": "tree"}),
+        ("none", {"fairlets": "none"}),
+    ],
+)
+def test_each_point_is_the_estimators_fit_from_each_seed(config_path, method, settings):
+    config = load_config(config_path("model.random_state = 7"))
+    sweep = run_sweep(config, "pay", Grid((4,), 4, () if method == "blind" else (method,)))
+    features, groups = wage_gap(200)
+    models = [
+        FairSoftClustering(4, n_runs=1, random_state=seed, **settings).fit(
+            features, sensitive_features=groups
+        )
+        for seed in range(7, 11)
+    ]
+    tables = [model.responsibilities_ for model in models]
+    found = sweep.metrics.filter(method=method).rows_by_key("metric", named=True, unique=True)
+
+    soft = [naive_balance(table, groups) for table in tables]
+    hard = [naive_balance(np.eye(4)[model.labels_], groups) for model in models]
+    assert found["soft_balance"]["mean"] == pytest.approx(np.mean(soft), abs=1e-5)
+    assert found["soft_balance"]["standard_error"] == pytest.approx(
+        np.std(soft, ddof=1) / 2, abs=1e-5
+    )
+    assert found["hard_balance"]["mean"] == pytest.approx(np.mean(hard))
+
+    def stability(some):
+        return np.mean([agreement(*pair) for pair in combinations(some, 2)])
+
+    jackknife = np.sqrt(3 * np.var([stability(three) for three in combinations(tables, 3)]))
+    assert found["stability"]["mean"] == pytest.approx(stability(tables), abs=1e-5)
+    assert found["stability"]["standard_error"] == pytest.approx(jackknife, abs=1e-5)
+    assert ("fairlet_log_likelihood" in found) == (method not in ("blind", "none"))
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_bic_is_scikit_learns_and_finds_planted_clusters(config_path, covariance):
+    corners = np.array([[0, 0], [12, 0], [0, 12]])
+    features = np.random.default_rng(0).normal(corners[np.arange(200) % 3])
+    path = config_path(
+        f'model = {{ covariance = "{covariance}", n_init = 3, fairlets = "none" }}',
+        wage=features[:, 0],
+        age=features[:, 1],
+    )
+    sweep = run_sweep(load_config(path), "pay", Grid((2, 3, 4, 5), 1))
+    bic = sweep.metrics.filter(method="blind", metric="bic").sort("mean")
+
+    points = scale(features)
+    peer = GaussianMixture(3, covariance_type=covariance, reg_covar=1e-2, n_init=3, random_state=0)
+    assert bic["n_clusters"][0] == 3
+    assert bic["mean"][0] == pytest.approx(peer.fit(points).bic(points), abs=0.01)
+    assert bic["standard_error"].null_count() == 4
+
+
+def test_kmeans_has_only_its_means_to_fit():
+    assert n_parameters("kmeans", n_clusters=4, n_features=3) == 12
+
+
+def test_stability_ignores_the_numbering_of_clusters():
+    table = np.random.default_rng(0).dirichlet(np.ones(3), 50).T
+    assert stabilities([table, table[[2, 0, 1]]]) == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("n_records", [1, STABILITY_RECORDS + 1, 10_000_000])
+def test_stability_reads_a_bounded_number_of_records(n_records):
+    n_read = len(range(n_records)[spaced_rows(n_records)])
+    assert min(n_records, STABILITY_RECORDS / 2) <= n_read <= STABILITY_RECORDS
+
+
+def test_the_blind_model_needs_no_fit_of_its_own(config_path, monkeypatch):
+    fitted, fit_member = [], fitting.fit_member
+
+    def noting(problem, index):
+        fitted.append(problem.settings.fairlets)
+        return fit_member(problem, index)
+
+    monkeypatch.setattr(fitting, "fit_member", noting)
+    sweep = run_sweep(load_config(config_path()), "pay", Grid((2,), 2))
+    assert sweep.points["method"].to_list() == ["blind", "mwd"]
+    assert fitted == ["mwd", "mwd"]
+
+
+def test_the_audits_own_method_keeps_its_refit():
+    (settings,) = Grid((3,), 1).fair_settings(Settings(fairlets="euclidean", min_balance=0.7), 3)
+    assert settings == Settings(n_clusters=3, fairlets="euclidean", refit=True, min_balance=0.7)
