@@ -9,5 +9,7 @@ MAX_CLUSTERS = 100
 MAX_FEATURES = 200
 # Groups of all attributes times clusters. Each Newton step factors a matrix about this wide.
 MAX_GROUP_CLUSTER_PAIRS = 2_500
+# Solving takes this much longer a record, and so large a fairlet blurs every cluster.
+MAX_FAIRLET_SIZE = 1_000
 # Both exact fairlet solvers hold a distance for every pair of records.
 MAX_SOLVER_RECORDS = {"exact": 10_000, "flow": 2_000}

@@ -12,9 +12,10 @@ def mass_derivatives(
 ) -> tuple[Floats, Floats]:
     """Masses, (clusters, groups), and their derivatives by an offset for each cluster and group."""
     starts, groups = composition.indptr, composition.indices
-    return _derivatives(
+    mass, hessian = _derivatives(
         table, weights, cells, starts, groups, composition.data, composition.shape[1]
     )
+    return mass.T, hessian.reshape(len(mass), len(mass), len(table), -1).transpose(2, 0, 3, 1)
 
 
 @kernel
@@ -28,9 +29,11 @@ def _derivatives(
     n_groups: int,
 ) -> tuple[Floats, Floats]:
     n_clusters, n_units = table.shape
-    mass = np.zeros((n_clusters, n_groups))
-    hessian = np.zeros((n_clusters, n_groups, n_clusters, n_groups))
+    # Clusters come last, so that a cell adds whole blocks to adjacent memory.
+    mass = np.zeros((n_groups, n_clusters))
+    hessian = np.zeros((n_groups, n_groups, n_clusters**2))
     cell_mass, covariance = np.empty(n_clusters), np.empty((n_clusters, n_clusters))
+    block = covariance.reshape(-1)
     start = 0
     while start < n_units:
         cell = cells[start]
@@ -39,13 +42,14 @@ def _derivatives(
             stop += 1
         _cell_moments(table, weights, start, stop, cell_mass, covariance)
         entries = range(cell_starts[cell], cell_starts[cell + 1])
-        for k in range(n_clusters):
-            for p in entries:
-                mass[k, cell_groups[p]] += cell_shares[p] * cell_mass[k]
-                for m in range(n_clusters):
-                    partial = cell_shares[p] * covariance[k, m]
-                    for q in entries:
-                        hessian[k, cell_groups[p], m, cell_groups[q]] += partial * cell_shares[q]
+        for p in entries:
+            group, share = cell_groups[p], cell_shares[p]
+            for k in range(n_clusters):
+                mass[group, k] += share * cell_mass[k]
+            for q in entries:
+                other, both = cell_groups[q], share * cell_shares[q]
+                for index in range(len(block)):
+                    hessian[group, other, index] += both * block[index]
         start = stop
     return mass, hessian
 

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fairsoft.limits import MAX_CLUSTERS
+from fairsoft.limits import MAX_CLUSTERS, MAX_FAIRLET_SIZE
 
 FairletMethod: TypeAlias = Literal["mwd", "euclidean", "tree", "none"]
 Solver: TypeAlias = Literal["auto", "exact", "flow", "blocked"]
@@ -19,7 +19,7 @@ class Settings(BaseModel):
 
     n_clusters: int = Field(default=5, ge=1, le=MAX_CLUSTERS)
     fairlets: FairletMethod = "mwd"
-    fairlet_size: int | None = Field(default=None, ge=1)
+    fairlet_size: int | None = Field(default=None, ge=1, le=MAX_FAIRLET_SIZE)
     solver: Solver = "auto"
     refit: bool = True
     min_balance: float = Field(default=0.9, ge=0, le=1)

@@ -139,6 +139,15 @@ def test_too_few_fairlets_for_the_clusters_is_explained():
         FairSoftClustering().fit(features, sensitive_features=np.arange(100) < 2)
 
 
+def test_a_rare_side_gets_large_fairlets_up_to_the_limit():
+    features, _ = wage_gap(6_006)
+    side = np.arange(6_006) < 30
+    model = FairSoftClustering(n_runs=1).fit(features, sensitive_features=side)
+    assert_valid(model.fairlets_[0], side, 200)
+    with pytest.raises(InputError, match="size 1,201; the limit is 1,000"):
+        model.fit(features, sensitive_features=np.arange(6_006) < 5)
+
+
 def test_a_pass_of_the_blocked_solver_never_raises_the_cost():
     features, groups = wage_gap(1500)
     metric = random_mixture(np.random.default_rng(0))

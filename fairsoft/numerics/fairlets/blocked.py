@@ -20,7 +20,9 @@ from fairsoft.numerics.mixture import Mixture
 log = logging.getLogger(__name__)
 
 # For the same time, more passes over blocks this small beat fewer passes over larger ones.
-BLOCK_FAIRLETS = 32
+MOST_BLOCK_FAIRLETS, LEAST_BLOCK_FAIRLETS = 32, 4
+# A record's time goes as the fairlets' size times the square of their number. This bounds it.
+BLOCK_EFFORT = 8_192
 # Small tables can afford many passes. Passes times records is about this, within these limits.
 RECORD_PASSES = 400_000
 LEAST_PASSES, MOST_PASSES = 8, 24
@@ -39,6 +41,8 @@ def blocked_hubs(
     """For each record, the record at the middle of its fairlet."""
     if passes is None:
         passes = int(np.clip(RECORD_PASSES // len(points), LEAST_PASSES, MOST_PASSES))
+    ratio = max(side.sum(), (~side).sum()) / min(side.sum(), (~side).sum())
+    width = int(np.clip((BLOCK_EFFORT / ratio) ** 0.5, LEAST_BLOCK_FAIRLETS, MOST_BLOCK_FAIRLETS))
     hubs = np.empty(len(points), dtype=np.int64)
     # Cut where the metric is about Euclidean. The jitter shares equal points out evenly.
     places = points @ np.linalg.cholesky(np.tensordot(metric.weights, metric.precisions, 1))
@@ -54,18 +58,20 @@ def blocked_hubs(
 
         map_chunks(solve_some, len(blocks), BLOCKS_PER_TASK)
 
-    solve(list(_feasible_blocks(places, np.flatnonzero(side), np.flatnonzero(~side), size)))
+    solve(list(_feasible_blocks(places, np.flatnonzero(side), np.flatnonzero(~side), size, width)))
     for done in range(passes):
         if len(points) >= PROGRESS_RECORDS:
             log.info("Improving fairlets: pass %d of %d", done + 1, passes)
-        solve(_regrouped_blocks(places, numbered(hubs), rng))
+        solve(_regrouped_blocks(places, numbered(hubs), width, rng))
     return hubs
 
 
-def _feasible_blocks(places: Floats, first: Ints, second: Ints, size: int) -> Iterator[Ints]:
+def _feasible_blocks(
+    places: Floats, first: Ints, second: Ints, size: int, width: int
+) -> Iterator[Ints]:
     """Halve the smaller side, and cut the larger as near that place as the ratio allows."""
     fewer, more = sorted((first, second), key=len)
-    if len(fewer) <= BLOCK_FAIRLETS:
+    if len(fewer) <= width:
         yield np.concatenate([fewer, more])
         return
     axis = places[fewer[:: 1 + len(fewer) // 256]].var(axis=0).argmax()
@@ -75,11 +81,13 @@ def _feasible_blocks(places: Floats, first: Ints, second: Ints, size: int) -> It
     most = min(size * left, len(more) + right // -size)
     cut = min(max(int((values < places[fewer[left], axis]).sum()), least), most)
     more = more[values.argpartition(cut)]
-    yield from _feasible_blocks(places, fewer[:left], more[:cut], size)
-    yield from _feasible_blocks(places, fewer[left:], more[cut:], size)
+    yield from _feasible_blocks(places, fewer[:left], more[:cut], size, width)
+    yield from _feasible_blocks(places, fewer[left:], more[cut:], size, width)
 
 
-def _regrouped_blocks(places: Floats, fairlets: Ints, rng: np.random.Generator) -> list[Ints]:
+def _regrouped_blocks(
+    places: Floats, fairlets: Ints, width: int, rng: np.random.Generator
+) -> list[Ints]:
     """Blocks of fairlets that are near each other, each taken to be at a random one of its records.
 
     A stretched fairlet then meets the neighbours of either end, which its centre never would.
@@ -88,19 +96,23 @@ def _regrouped_blocks(places: Floats, fairlets: Ints, rng: np.random.Generator) 
     by_fairlet = fairlets.argsort(kind="stable")
     anchors = places[by_fairlet[sizes.cumsum() - 1 - rng.integers(sizes)]]
     block_of_fairlet = np.empty(len(sizes), dtype=np.int32)
-    for number, neighbours in enumerate(_neighbourhoods(anchors, np.arange(len(sizes)), rng)):
+    for number, neighbours in enumerate(
+        _neighbourhoods(anchors, np.arange(len(sizes)), width, rng)
+    ):
         block_of_fairlet[neighbours] = number
     blocks = block_of_fairlet[fairlets]
     return np.split(blocks.argsort(kind="stable"), np.bincount(blocks).cumsum()[:-1])
 
 
-def _neighbourhoods(anchors: Floats, names: Ints, rng: np.random.Generator) -> Iterator[Ints]:
-    """Halve along random directions, down to blocks of nearly `BLOCK_FAIRLETS`."""
-    n_blocks = -(-len(names) // BLOCK_FAIRLETS)
+def _neighbourhoods(
+    anchors: Floats, names: Ints, width: int, rng: np.random.Generator
+) -> Iterator[Ints]:
+    """Halve along random directions, down to blocks of nearly `width` fairlets."""
+    n_blocks = -(-len(names) // width)
     if n_blocks == 1:
         yield names
         return
     cut = len(names) * (n_blocks // 2) // n_blocks
     order = (anchors @ rng.normal(size=anchors.shape[1])).argpartition(cut)
     for half in order[:cut], order[cut:]:
-        yield from _neighbourhoods(anchors.take(half, axis=0), names[half], rng)
+        yield from _neighbourhoods(anchors.take(half, axis=0), names[half], width, rng)

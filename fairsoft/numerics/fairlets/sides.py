@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from fairsoft.errors import InputError
-from fairsoft.limits import MAX_SOLVER_RECORDS
+from fairsoft.limits import MAX_FAIRLET_SIZE, MAX_SOLVER_RECORDS
 from fairsoft.numerics.arrays import Bools, Ints
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.settings import Settings
@@ -42,6 +42,11 @@ class Sides:
 
 def _size(fewer: int, more: int, wanted: int | None) -> int:
     smallest = -(-more // fewer)
+    if smallest > MAX_FAIRLET_SIZE:
+        raise InputError(
+            f"Pairing {fewer:,} records with {more:,} takes fairlets of size {smallest:,}; the limit "
+            f'is {MAX_FAIRLET_SIZE:,}. Use fairlets="none", or list a more even attribute first.'
+        )
     if wanted is not None and wanted < smallest:
         raise InputError(
             f"fairlet_size={wanted} cannot pair {fewer:,} records with {more:,}. The smallest "
