@@ -44,8 +44,9 @@ def _size(fewer: int, more: int, wanted: int | None) -> int:
     smallest = -(-more // fewer)
     if smallest > MAX_FAIRLET_SIZE:
         raise InputError(
-            f"Pairing {fewer:,} records with {more:,} takes fairlets of size {smallest:,}; the limit "
-            f'is {MAX_FAIRLET_SIZE:,}. Use fairlets="none", or list a more even attribute first.'
+            f"Pairing {fewer:,} records with {more:,} takes fairlets of size {smallest:,}; the "
+            f'limit is {MAX_FAIRLET_SIZE:,}. Use fairlets="none", or list a more even attribute '
+            "first."
         )
     if wanted is not None and wanted < smallest:
         raise InputError(
