@@ -71,6 +71,7 @@ def demo(
     from fairsoft.audit.request import Request
     from fairsoft.cli.bank import generate_customers, store_customers
     from fairsoft.cli.summary import show_summary
+    from fairsoft.report import write_report
 
     folder = _unused(folder)
     folder.mkdir(parents=True, exist_ok=True)
@@ -91,7 +92,10 @@ def demo(
             raise FairsoftError(outcome.error)
         show(f"  {night}  {outcome.verdict}{', drift alert' if outcome.drift_alerts else ''}")
     show_summary(config, outcome)
+    report = folder / "report.html"
+    write_report(config, AUDIT, report)
     show(NEXT_STEPS.format(folder=shlex.quote(str(folder))))
+    show("", f"Open this report in a browser: {report}")
 
 
 def _unused(folder: Path) -> Path:

@@ -7,7 +7,6 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.dates import DateFormatter, date2num
 from matplotlib.figure import Figure
 
 from fairsoft.report.reading import Report
@@ -86,11 +85,17 @@ def trend_svg(report: Report, attribute: str) -> bytes:
     first, last = dates[0], dates[-1]
     step = 1 + (last - first).days // DATE_TICKS
     ticks = [last - timedelta(days) for days in range(0, (last - first).days + 1, step)]
-    axes.set_xticks([date2num(tick) for tick in ticks])  # type: ignore[no-untyped-call]
-    axes.xaxis.set_major_formatter(DateFormatter("%d %b"))  # type: ignore[no-untyped-call]
+    axes.set_xticks(np.array(ticks), [f"{tick.day} {tick:%b}" for tick in ticks])
     axes.set_ylim(0, 1.04)
     axes.grid(axis="y", color=RULE, linewidth=0.5)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    figure.legend(
+        loc="outside lower center",
+        ncols=6,
+        frameon=False,
+        fontsize=8,
+        columnspacing=1,
+        handletextpad=0.4,
+    )
     _quieten(axes)
     return _saved(figure, "svg")
 
@@ -100,7 +105,7 @@ def _mark_events(axes: Axes, trend: pl.DataFrame) -> None:
         axes.scatter(
             alerts["as_of"].to_numpy(),
             alerts["soft_balance"].to_numpy(),
-            s=150,
+            s=120,
             facecolors="none",
             edgecolors=ALERT,
             label="drift alert",

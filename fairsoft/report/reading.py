@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -36,11 +37,10 @@ TREND = """
     order by runs.as_of, metrics.attribute
 """
 
-LAST_ATTEMPT = """
-    select status, as_of, started_at, error from fairsoft.runs
-    where audit = $1 and not is_trial
-    order by as_of desc, started_at desc
-    limit 1
+ATTEMPTS = """
+    select run_id, as_of, started_at, is_trial, status, error from fairsoft.runs
+    where audit = $1
+    order by as_of desc, started_at desc, run_id
 """
 
 
@@ -71,6 +71,11 @@ class Report:
         return judgements.filter(model=self.audited_model).to_dicts()
 
     @property
+    def attributes(self) -> list[str]:
+        """In the order of their reasons, so the gravest first."""
+        return list(dict.fromkeys(row["attribute"] for row in self.reasons if row["attribute"]))
+
+    @property
     def notes(self) -> list[Row]:
         return self.stored.reasons.filter(severity="note").to_dicts()
 
@@ -80,42 +85,39 @@ def read_report(config: Config, run_id: str) -> Report:
         _check_completed(connection, run_id)
         stored = read_run(connection, run_id)
         audit, as_of = stored.run["audit"], stored.run["as_of"]
-        trend = connection.query(TREND, [run_id, audit, as_of, EARLIER_DATES])
-        is_latest = run_id == latest_run_id(connection, audit)
-        return Report(stored, trend, is_latest, _later_failure(connection, stored.run))
+        return Report(
+            stored,
+            connection.query(TREND, [run_id, audit, as_of, EARLIER_DATES]),
+            is_latest=run_id == latest_run_id(connection, audit),
+            later_failure=_later_failure(_attempts(connection, audit), stored.run),
+        )
 
 
 def current_run_id(config: Config, audit: str, as_of: date | None) -> str:
     """The run that counts for a date, or for the latest date."""
-    with connect(config.warehouse, wait=config.lock_wait) as connection:
-        runs = _attempts(connection, audit)
-    if as_of is not None:
-        runs = [run for run in runs if run["as_of"] == as_of]
-    for run in runs:
+    attempts = []
+    # A file's first audit is what creates the warehouse.
+    if config.warehouse.is_postgres or Path(config.warehouse.address).exists():
+        with connect(config.warehouse, wait=config.lock_wait) as connection:
+            attempts = [
+                run for run in _attempts(connection, audit) if as_of in (None, run["as_of"])
+            ]
+    for run in attempts:
         if run["status"] == "completed" and not run["is_trial"]:
             return str(run["run_id"])
 
-    config.audit(audit)  # A mistyped name is the likelier cause, and has its own remedy.
-    cause = f"Audit {audit!r} has no completed run{f' for {as_of}' if as_of else ''}."
-    if not runs:
+    cause = f"Audit {audit!r} has no result{f' for {as_of}' if as_of else ''}."
+    if not attempts:
+        config.audit(audit)  # A mistyped name has its own remedy.
         option = f" --as-of {as_of}" if as_of else ""
-        raise InputError(f"{cause} Make one with `fairsoft run{option}`.")
-    if runs[0]["status"] == "failed":
-        raise InputError(f"{cause} The last attempt failed: {runs[0]['error']}")
-    raise InputError(f"{cause} To read its last trial, add --run {runs[0]['run_id']}.")
+        raise InputError(f"{cause} Run it first, with `fairsoft run{option}`.")
+    if attempts[0]["status"] == "failed":
+        raise InputError(f"{cause} The last attempt failed: {attempts[0]['error']}")
+    raise InputError(f"{cause} To read its last trial, use --run {attempts[0]['run_id']}.")
 
 
 def _attempts(connection: Connection, audit: str) -> list[Row]:
-    if stored_version(connection) == 0:
-        return []
-    return connection.query(
-        """
-        select run_id, as_of, is_trial, status, error from fairsoft.runs
-        where audit = $1
-        order by as_of desc, started_at desc, run_id
-        """,
-        [audit],
-    ).to_dicts()
+    return connection.query(ATTEMPTS, [audit]).to_dicts() if stored_version(connection) else []
 
 
 def _check_completed(connection: Connection, run_id: str) -> None:
@@ -127,9 +129,7 @@ def _check_completed(connection: Connection, run_id: str) -> None:
         raise InputError(f"Run {run_id} failed, so it has no results. {found[0]['error']}")
 
 
-def _later_failure(connection: Connection, run: Row) -> Row | None:
-    for last in connection.query(LAST_ATTEMPT, [run["audit"]]).to_dicts():
-        is_later = (last["as_of"], last["started_at"]) > (run["as_of"], run["started_at"])
-        if is_later and last["status"] == "failed":
-            return last
-    return None
+def _later_failure(attempts: list[Row], run: Row) -> Row | None:
+    last = next((attempt for attempt in attempts if not attempt["is_trial"]), run)
+    is_later = (last["as_of"], last["started_at"]) > (run["as_of"], run["started_at"])
+    return last if is_later and last["status"] == "failed" else None

@@ -18,7 +18,9 @@ def ratio(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return MISSING if share is None else f"{share:.1%}"
+    if share is None:
+        return MISSING
+    return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
 
 
 def count(number: int, noun: str = "") -> str:

@@ -1,0 +1,71 @@
+"""Groups in clusters: laid out as heat maps, and ranked."""
+
+import math
+from dataclasses import dataclass
+
+import polars as pl
+
+from fairsoft.audit.verdicts import TOLERANCE, Verdict, limits
+from fairsoft.report.reading import Report, Row
+
+# More columns than this do not fit on paper, so further groups get another table.
+MOST_COLUMNS = 10
+# A cell gets one shade darker for each of these that its balance is under.
+SHADE_STEPS = (0.9, 0.8, 0.6, 0.4)
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    metrics: Row  # the row of `metrics` for its model and attribute
+    tables: list[list[list[Row]]]  # each has a row for each cluster, with a cell for each group
+
+
+def heat_maps(report: Report, model: str) -> list[HeatMap]:
+    cells, metrics = _cells(report, model), report.stored.metrics.filter(model=model)
+    return [
+        HeatMap(metrics.filter(attribute=name).row(0, named=True), _tables(cells, name))
+        for name in report.attributes
+    ]
+
+
+def worst_cells(report: Report, model: str) -> list[Row]:
+    """The judged cells, the worst first.
+
+    Between attributes, balances that read alike go in the order of the reasons. Within one, equal
+    balances go by how sure they are.
+    """
+    judged = _cells(report, model).filter(pl.col("verdict") != Verdict.INSUFFICIENT)
+    return judged.sort(
+        pl.col("verdict").cast(pl.Enum(Verdict)),
+        ((pl.col("balance") + TOLERANCE) * 100).floor(),
+        pl.col("attribute").cast(pl.Enum(report.attributes)),
+        "balance",
+        "balance_high",
+        maintain_order=True,
+    ).to_dicts()
+
+
+def _cells(report: Report, model: str) -> pl.DataFrame:
+    """Rows of `cluster_metrics`, with each one's shade and the measure that it falls short on."""
+
+    def shortfall(measure: str, limit: float) -> pl.Expr:
+        verdict, floor = pl.col("verdict"), limit - TOLERANCE
+        proven = (verdict == Verdict.FAIL) & (pl.col(f"{measure}_high") < floor)
+        suspected = (verdict == Verdict.WARN) & (pl.col(measure) < floor)
+        return pl.when(proven | suspected).then(pl.lit(measure))
+
+    return report.stored.cluster_metrics.filter(model=model).with_columns(
+        shortfall=pl.coalesce(shortfall(*pair) for pair in limits(report.thresholds).items()),
+        shade=pl.sum_horizontal(pl.col("balance") < step - TOLERANCE for step in SHADE_STEPS),
+    )
+
+
+def _tables(cells: pl.DataFrame, attribute: str) -> list[list[list[Row]]]:
+    rows = [
+        cluster.to_dicts() for cluster in cells.filter(attribute=attribute).partition_by("cluster")
+    ]
+    if not rows:
+        return []
+    n_groups = len(rows[0])
+    width = math.ceil(n_groups / math.ceil(n_groups / MOST_COLUMNS))
+    return [[row[start : start + width] for row in rows] for start in range(0, n_groups, width)]

@@ -1,0 +1,70 @@
+"""A run as one HTML page. The words and the layout are in templates/."""
+
+import base64
+import json
+from dataclasses import fields
+
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from fairsoft.report import text
+from fairsoft.report.charts import trend_svg
+from fairsoft.report.heatmaps import heat_maps, worst_cells
+from fairsoft.report.reading import Report
+
+# A weaker proxy accounts for under 4% of a feature's variance.
+NOTABLE_PROXY = 0.2
+
+
+def _shown(value: object) -> object:
+    is_name = isinstance(value, str) and not isinstance(value, Markup)
+    return text.printable(str(value)) if is_name else value
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("fairsoft.report"),
+    autoescape=True,
+    finalize=_shown,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters.update(
+    amount=text.amount, counted=text.count, percent=text.percent, ratio=text.ratio
+)
+
+
+def page(report: Report) -> str:
+    stored, audited = report.stored, report.audited_model
+    tables = {
+        field.name: getattr(stored, field.name).to_dicts()
+        for field in fields(stored)
+        if field.name != "run"
+    }
+    audited_first = sorted(tables["models"], key=lambda row: row["model"] != audited)
+    models = {row["model"]: row for row in audited_first}
+    return TEMPLATES.get_template("page.html.jinja").render(
+        tables,
+        report=report,
+        run=stored.run,
+        versions=json.loads(stored.run["versions"]),
+        audited=audited,
+        models=models,
+        heat_maps={model: heat_maps(report, model) for model in models},
+        worst_cells={model: worst_cells(report, model) for model in models},
+        charts=_charts(report),
+        history=report.trend.filter(model=audited).to_dicts(),
+        events=report.trend.filter(pl.col("is_alert") | pl.col("changes").is_not_null()).to_dicts(),
+        notable_proxy=NOTABLE_PROXY,
+    )
+
+
+def _charts(report: Report) -> dict[str, str]:
+    """The trend of each attribute that was judged on two dates or more, as an image's address."""
+    judged = report.trend.drop_nulls("soft_balance")
+    return {
+        name: f"data:image/svg+xml;base64,{base64.b64encode(trend_svg(report, name)).decode()}"
+        for name in report.attributes
+        if judged.filter(attribute=name)["as_of"].n_unique() > 1
+    }

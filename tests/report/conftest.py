@@ -1,0 +1,122 @@
+"""Audits of generated records, and their reports in a browser."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import sync_playwright
+
+from fairsoft.audit.direct import run_audit
+from fairsoft.audit.request import Request
+from fairsoft.config import Config
+from fairsoft.report import write_report
+from fairsoft.warehouse.database import connect
+
+MODEL = {"n_clusters": 3, "n_runs": 2, "fairlets": "none"}
+
+
+@dataclass
+class Bank:
+    """A folder in which the audit "customers" is run and reported on."""
+
+    folder: Path
+    warehouse: object = "warehouse.duckdb"
+    config: Config | None = None
+
+    def run(self, records, day=1, *, trial=False, **settings):
+        records.write_parquet(self.folder / "customers.parquet")
+        audit = {
+            "file": "customers.parquet",
+            "features": ["age", "income"],
+            "protected": ["sex", "region"],
+            "existing": {"label": "segment"},
+        }
+        document = {"warehouse": self.warehouse, "audits": {"customers": audit | settings}}
+        self.config = Config.model_validate(document, context={"folder": self.folder})
+        return run_audit(self.config, Request("customers", date(2026, 3, day), trial))
+
+    def report(self, **choice):
+        path = self.folder / "report.html"
+        write_report(self.config, "customers", path, **choice)
+        return path
+
+    def rows(self, sql):
+        with connect(self.config.warehouse) as connection:
+            return connection.query(sql).to_dicts()
+
+
+def generate_customers(premium_from=55_000):
+    """Women earn less, and the segments follow income."""
+    random, n = np.random.default_rng(0), 1500
+    sex = random.choice(["female", "male"], n)
+    income = random.normal(np.where(sex == "female", 44_000, 52_000), 12_000)
+    return pl.DataFrame(
+        {
+            "id": np.arange(n),
+            "age": random.uniform(18, 80, n),
+            "income": income,
+            "sex": sex,
+            "region": random.choice(["north", "south", "west"], n),
+            "segment": np.where(income > premium_from, "premium", "standard"),
+        }
+    )
+
+
+@pytest.fixture
+def customers():
+    return generate_customers()
+
+
+@pytest.fixture
+def model():
+    return MODEL
+
+
+@pytest.fixture
+def bank(tmp_path):
+    return Bank(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def three_nights(tmp_path_factory):
+    """All three models. A setting changes on the second night, and balance falls on the third."""
+    bank = Bank(tmp_path_factory.mktemp("three_nights"))
+    bank.run(generate_customers(), 1, key="id", model=MODEL)
+    bank.run(generate_customers(), 2, key="id", model=MODEL, min_group_size=40)
+    bank.run(generate_customers(65_000), 3, key="id", model=MODEL, min_group_size=40)
+    return bank
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only, as Playwright's event loop would get in the way of other tests."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("Chromium is not installed: chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report. The test fails if the page logs anything or asks for anything."""
+    page = browser.new_page(offline=True, viewport={"width": 1200, "height": 800})
+    page.set_default_timeout(10_000)
+    messages, requests, opened = [], [], []
+    page.on("console", lambda message: messages.append(message.text))
+    page.on("pageerror", lambda error: messages.append(error.message))
+    page.on("request", lambda request: requests.append(request.url))
+
+    def visit(path):
+        opened.append(path.as_uri())
+        page.goto(opened[-1])
+        return page
+
+    yield visit
+    page.close()
+    assert messages == []
+    assert requests == opened

@@ -1,0 +1,73 @@
+"""`fairsoft report`, and what it reads."""
+
+import pytest
+from typer.testing import CliRunner
+
+from fairsoft.cli import app
+from fairsoft.warehouse.database import connect
+
+CONFIG = """
+warehouse = "warehouse.duckdb"
+[audits.customers]
+file = "customers.parquet"
+protected = ["sex"]
+existing.label = "segment"
+"""
+
+
+@pytest.fixture
+def report(bank, monkeypatch):
+    monkeypatch.chdir(bank.folder)
+    (bank.folder / "fairsoft.toml").write_text(CONFIG)
+    return lambda *arguments: CliRunner().invoke(app, ["report", *arguments])
+
+
+def test_the_latest_run_a_date_or_a_run_is_written(bank, customers, report):
+    first, trial, last = (bank.run(customers, day, trial=day == 3) for day in (1, 3, 2))
+    for outcome, choice in (
+        (last, []),
+        (first, ["--as-of", "2026-03-01"]),
+        (trial, ["--run", trial.run_id]),
+    ):
+        result = report("customers", "-o", "pages/night.html", *choice)
+        assert (result.exit_code, result.stderr) == (0, "")
+        assert "pages/night.html" in result.stdout
+        page = (bank.folder / "pages/night.html").read_text(encoding="utf-8")
+        assert f"<code>{outcome.run_id}</code>, begun" in page
+
+
+def test_each_mistake_gets_its_cause_and_remedy(bank, customers, report):
+    def refusal(*arguments):
+        result = report(*arguments)
+        assert result.exit_code == 2
+        return result.stderr
+
+    assert "Run it first, with `fairsoft run`" in refusal("customers")
+    done, trial = bank.run(customers, 1), bank.run(customers, 2, trial=True)
+    failed = bank.run(customers.drop("sex"), 3)
+    assert "Did you mean 'customers'?" in refusal("custmers")
+    assert f"use --run {trial.run_id}" in refusal("customers", "--as-of", "2026-03-02")
+    assert "The last attempt failed" in refusal("customers", "--as-of", "2026-03-03")
+    assert "fairsoft run --as-of 2026-03-04" in refusal("customers", "--as-of", "2026-03-04")
+    assert "has no results" in refusal("customers", "--run", failed.run_id)
+    assert "There is no run 'abc'" in refusal("customers", "--run", "abc")
+    assert "is of the audit 'customers'" in refusal("loans", "--run", done.run_id)
+    assert "either" in refusal("customers", "--run", done.run_id, "--as-of", "2026-03-01")
+    assert "ends in .html" in refusal("customers", "-o", "warehouse.duckdb")
+    assert "Cannot write" in refusal("customers", "-o", "fairsoft.toml/report.html")
+    assert not (bank.folder / "report.html").exists()
+
+
+def test_either_back_end_serves_it_without_source_or_records(bank, customers, model, database):
+    bank.warehouse = database
+    bank.run(customers, 1, model=model)
+    outcome = bank.run(customers, 2, model=model)
+    bank.run(customers.drop("sex"), 3)
+    (bank.folder / "customers.parquet").unlink()
+    with connect(database, write=True) as connection:
+        connection.execute("drop table fairsoft.assignments cascade")
+
+    page = bank.report().read_text(encoding="utf-8")
+    assert f"<code>{outcome.run_id}</code>, begun" in page
+    assert "on 2026-03-01" in page
+    assert "A later attempt, for 2026-03-03, failed" in page

@@ -1,0 +1,310 @@
+"""The page as a browser shows it."""
+
+import re
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+
+PHONE, A4_TEXT_WIDTH = 360, 703
+LONG = "Customers_who_came_over_from_the_former_regional_savings_bank_and_were_never_migrated_"
+HOSTILE = ["<script>console.log(1)</script>", '"><img src=x>', "$x$ | $\\nope$", "[red]{{ 1 }}"]
+
+
+@pytest.fixture(scope="module")
+def third_report(three_nights):
+    return three_nights.report().rename(three_nights.folder / "third.html")
+
+
+def text(page, selector):
+    return " ".join(page.inner_text(selector).split())
+
+
+def table(page, selector):
+    """The text of each cell of each row."""
+    rows = page.eval_on_selector_all(
+        f"{selector} tr", "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
+    )
+    return [[" ".join(cell.split()) for cell in row] for row in rows]
+
+
+def heat_map(page, model, attribute):
+    header, *rows = table(page, f"#groups-{model} [data-attribute='{attribute}']")
+    groups = [title.split()[0] for title in header[1:]]
+    return {
+        (row[0], group): cell for row in rows for group, cell in zip(groups, row[1:], strict=True)
+    }
+
+
+def numbers(cell):
+    return [float(n.replace(",", "").replace("−", "-")) for n in re.findall(r"−?\d[\d,.]*", cell)]
+
+
+def rounded_down(*values):
+    return pytest.approx([value - 0.005 for value in values], abs=0.00501)
+
+
+def assert_fits_phone_and_paper(page):
+    page.set_viewport_size({"width": PHONE, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
+    edges = page.eval_on_selector_all(
+        "table, p, img", "all => all.map(each => each.getBoundingClientRect().right)"
+    )
+    assert max(edges) <= A4_TEXT_WIDTH
+
+
+def test_the_first_screen_names_the_verdict_and_the_worst_case(three_nights, third_report, visit):
+    page = visit(third_report)
+    (worst,) = three_nights.rows(
+        "select * from fairsoft.violations where is_audited order by balance limit 1"
+    )
+    assert page.title() == "Fail: customers, 2026-03-03"
+    assert "Group female is under-represented in segment premium." in text(page, "#worst")
+    shares = [100 * worst["share"], 100 * worst["population_share"]]
+    assert numbers(text(page, ".shares")) == pytest.approx(shares, abs=0.05)
+    reasons = three_nights.rows(
+        """select message from fairsoft.reasons join fairsoft.latest_runs using (run_id)
+        where model = 'existing' order by position"""
+    )
+    shown = page.locator(".reasons li > :last-child").all_inner_texts()
+    assert shown == [reason["message"] for reason in reasons]
+    box = page.locator("#verdict").bounding_box()
+    assert box["y"] + box["height"] < 800
+    assert "not a legal finding" in text(page, "#limits")
+    assert "complian" not in page.content().lower()
+    assert_fits_phone_and_paper(page)
+
+
+def test_each_cell_shows_its_stored_figures_and_says_what_its_colour_does(
+    three_nights, third_report, visit
+):
+    page = visit(third_report)
+    cells = three_nights.rows("select * from fairsoft.latest_cluster_metrics")
+    assert page.locator(".heat tbody td").count() == len(cells) == (2 + 3 + 3) * (2 + 3)
+    for cell in cells:
+        grid = heat_map(page, cell["model"], cell["attribute"])
+        shown = grid[cell["cluster_name"], cell["group_name"]]
+        stored = cell["balance"], cell["balance_low"], cell["balance_high"]
+        assert numbers(shown)[:3] == rounded_down(*stored)
+        assert shown[0] == ("▼" if cell["share"] < cell["population_share"] else "▲")
+        assert ("✕" in shown, "!" in shown) == (
+            cell["verdict"] == "fail",
+            cell["verdict"] == "warn",
+        )
+
+
+def test_the_trend_shows_drift_beside_changed_settings(three_nights, third_report, visit):
+    page = visit(third_report)
+    trend = three_nights.rows(
+        "select * from fairsoft.trend where is_audited and attribute = 'sex' order by as_of"
+    )
+    chart = page.locator("#trend img").first
+    assert chart.evaluate("image => image.naturalWidth") > 0
+    points = re.findall(r"([\d.]+) on ([\d-]+)", chart.get_attribute("alt"))
+    assert [day for _, day in points] == [str(row["as_of"]) for row in trend]
+    assert [float(value) for value, _ in points] == rounded_down(
+        *(r["soft_balance"] for r in trend)
+    )
+    assert f"{trend[-1]['moved_share']:.1%} changed segment" in text(page, "#trend")
+    third, second = (
+        " ".join(each.split()) for each in page.locator(".events li").all_inner_texts()
+    )
+    assert third.startswith("2026-03-03 Drift alert:")
+    assert "balance by sex fell from" in third
+    assert second == "2026-03-02 Settings or versions changed: min_group_size from 30 to 40."
+
+
+def test_profiles_and_proxies_are_in_real_units(three_nights, third_report, visit):
+    page = visit(third_report)
+    latest = "join fairsoft.latest_runs using (run_id)"
+    for row in three_nights.rows(f"select * from fairsoft.profiles {latest}"):
+        header, *rows = table(page, f"#profiles [data-model={row['model']}]")
+        shown = rows[row["cluster"]][header.index(row["feature"])]
+        stored = [row["mean"], row["deviation"]]
+        assert numbers(shown) == pytest.approx(stored, abs=row["overall_deviation"] / 200)
+    proxy = three_nights.rows(f"select * from fairsoft.proxies {latest} order by strength")[-1]
+    assert table(page, "#proxies")[1] == [
+        "sex",
+        "income",
+        f"{proxy['strength']:.2f}",
+        f"{proxy['lowest_mean']:,.0f} female",
+        f"{proxy['highest_mean']:,.0f} male",
+    ]
+
+
+def test_the_price_of_fairness_equals_the_view(three_nights, third_report, visit):
+    page = visit(third_report)
+    for row in three_nights.rows("select * from fairsoft.price_of_fairness"):
+        rise = row["distance_increase"]
+        assert (
+            f"moves {row['moved_share']:.1%} of records and its clusters are {abs(rise):.1%} "
+            f"{'looser' if rise > 0 else 'tighter'}."
+        ) in text(page, "#price")
+
+    rows = table(page, "#price")
+    for metrics in three_nights.rows("select * from fairsoft.latest_metrics"):
+        start = rows.index([f"By {metrics['attribute']}"])
+        column = rows[0].index(metrics["model"].capitalize())
+        shown = [float(rows[start + offset][column]) for offset in (1, 3, 4)]
+        stored = (metrics[name] for name in ("soft_balance", "hard_balance", "impact_ratio"))
+        assert shown == rounded_down(*stored)
+    (fair,) = three_nights.rows(
+        """select * from fairsoft.models join fairsoft.latest_runs using (run_id)
+        where model = 'fair'"""
+    )
+    assert [row[-1] for row in rows[-7:]] == [
+        "3",
+        f"{fair['mean_uncertainty']:.2f}",
+        f"{fair['squared_distance']:.2f}",
+        f"{fair['cost']:,.0f}",
+        f"{fair['objective']:.2f}".replace("-", "−"),
+        f"{fair['agreement']:.1%}",
+        "yes",
+    ]
+
+
+def test_an_earlier_date_is_shown_as_it_was(three_nights, visit):
+    page = visit(three_nights.report(as_of=date(2026, 3, 2)))
+    assert "not the latest result" in text(page, ".notice")
+    assert "Drift alert:" not in text(page, "#trend")
+    assert "2026-03-03" not in page.locator("#trend img").first.get_attribute("alt")
+
+
+def test_a_first_night_of_a_segmentation_without_features(bank, customers, visit):
+    bank.run(customers, features=[])
+    page = visit(bank.report())
+    assert page.locator("#groups h3").count() == 1
+    assert page.locator("#profiles, #proxies, .notice, img").count() == 0
+    assert "no earlier date" in text(page, "#trend")
+    assert "No fair clustering was fitted" in text(page, "#price")
+
+
+def test_a_fitted_audit_names_the_blind_worst_case_and_non_convergence(
+    bank, customers, model, visit
+):
+    apart = customers.with_columns(pl.col("income") + 40_000 * (pl.col("sex") == "male"))
+    bank.run(apart, existing=None, model=model | {"max_iter": 1})
+    page = visit(bank.report())
+    (worst,) = bank.rows(
+        "select * from fairsoft.latest_metrics where model = 'blind' and attribute = 'sex'"
+    )
+    assert text(page, "#groups h3").startswith("Fair clustering")
+    place = f"group {worst['worst_group']} (sex) in cluster {worst['worst_cluster']}"
+    assert f"would be fail, with {place} the worst case" in text(page, "#comparison")
+    assert "did not converge" in text(page, ".reasons")
+    assert table(page, "#price")[-1][1:] == ["no", "no"]
+
+
+def test_a_shortfall_in_impact_ratio_alone_is_told_as_such(bank, visit):
+    counts = {("a", "in"): 4250, ("b", "in"): 5750, ("a", "out"): 15_750, ("b", "out"): 14_250}
+    rows = [pair for pair, count in counts.items() for _ in range(count)]
+    bank.run(pl.DataFrame(rows, ["sex", "segment"], orient="row"), features=[], protected=["sex"])
+    page = visit(bank.report())
+    assert "a is placed in segment in only 73.9% as often as another" in text(page, "#worst")
+    assert re.fullmatch(r"▼ 0.85 ✕ \S+ impact 0.73", heat_map(page, "existing", "sex")["in", "a"])
+
+
+def test_insufficient_data_names_no_worst_case(bank, customers, visit):
+    sparse = customers.head(100).with_columns(
+        sex=pl.Series(["a"] * 99 + ["b"]), region=pl.lit(None, pl.String)
+    )
+    bank.run(sparse, 1)
+    assert bank.run(sparse, 2).verdict == "insufficient data"
+    page = visit(bank.report())
+    assert "This is not a pass." in text(page, ".verdict")
+    assert page.locator("#worst, #trend img").count() == 0
+    assert all(cell.startswith("not judged") for cell in heat_map(page, "existing", "sex").values())
+    assert table(page, "#records")[1:] == [
+        ["sex", "2", "1", "1", "0"],
+        ["region", "0", "0", "0", "100"],
+    ]
+
+
+def test_small_empty_unknown_and_dropped_are_all_visible(bank, customers, visit):
+    row, is_premium = pl.col("id"), pl.col("segment") == "premium"
+    records = customers.with_columns(
+        age=pl.when(row >= 3).then("age"),
+        sex=pl.when(row >= 10).then("sex"),
+        region=pl.when(row >= 1495).then(pl.lit("isle")).otherwise("region"),
+        high=(is_premium & (pl.col("region") != "west")).cast(float),
+        unused=0.0,
+    ).with_columns(low=1 - pl.col("high"))
+    existing = {"probabilities": ["low", "high", "unused"]}
+    bank.run(records, existing=existing, missing_features="drop")
+    page = visit(bank.report())
+    cells = heat_map(page, "existing", "region")
+    assert cells["unused", "north"] == "empty"
+    assert cells["high", "west"].endswith(" 0 records")
+    assert cells["low", "isle"].startswith("not judged")
+    assert "1,497 records audited, and 3 rows left out" in text(page, "#records")
+    assert sorted(table(page, "#records")[1:]) == [
+        ["region", "4", "1", "5", "0"],
+        ["sex", "2", "0", "0", "7"],
+    ]
+
+
+def test_twenty_segments_by_fifteen_groups_with_long_names(bank, visit):
+    random, n = np.random.default_rng(0), 6000
+    features = {f"{LONG}feature_{i}": random.normal(1e9, 1e7, n) for i in range(8)}
+    labels = {
+        f"{LONG}region": [f"{LONG}{i}" for i in random.integers(15, size=n)],
+        "segment": [f"{LONG}{i}" for i in random.integers(20, size=n)],
+    }
+    for day in (1, 2):
+        bank.run(
+            pl.DataFrame(features | labels), day, features=[*features], protected=[f"{LONG}region"]
+        )
+    page = visit(bank.report())
+    assert page.locator(".heat tbody td").count() == 20 * 15
+    assert len(set(page.locator(".heat thead th").all_inner_texts())) == 15
+    (flagged,) = bank.rows("select count(*) as n from fairsoft.violations")
+    assert f"the worst 10 of {flagged['n']}" in text(page, "#shortfalls figcaption")
+    assert_fits_phone_and_paper(page)
+
+
+def test_hostile_names_are_plain_text(bank, customers, visit):
+    script, image, mathematics, colour = HOSTILE
+    records = customers.with_columns(
+        pl.col("sex").replace({"female": script, "male": "right\u202eleft"}).alias(mathematics),
+        pl.col("segment").replace({"premium": image}),
+        pl.col("income").alias(colour),
+    )
+    for day, features in ((1, ["age"]), (2, [colour])):
+        bank.run(records, day, protected=[mathematics], features=features)
+    page = visit(bank.report())
+    assert f"Group {script} is under-represented in segment {image}." in text(page, "#worst")
+    assert mathematics in text(page, "#trend figcaption")
+    assert colour in text(page, "#profiles")
+    assert page.locator("script, img:not([src^='data:'])").count() == 0
+    assert "\u202e" not in page.content()
+
+
+def test_a_later_failure_is_announced_until_a_run_completes(bank, customers, visit):
+    bank.run(customers, 2)
+    bank.run(customers.drop("sex"), 1)
+    bank.run(customers.drop("sex"), 3, trial=True)
+    assert visit(bank.report()).locator(".notice").count() == 0
+
+    error = bank.run(customers.drop("sex"), 3).error
+    notice = text(visit(bank.report()), "#later-failure")
+    assert notice.startswith("A later attempt, for 2026-03-03, failed")
+    assert notice.endswith(" ".join(error.split()))
+
+    bank.run(customers, 3)
+    assert visit(bank.report()).locator(".notice").count() == 0
+
+
+def test_a_trial_is_read_by_its_id_and_judged_by_its_own_thresholds(bank, customers, visit):
+    bank.run(customers, 1)
+    lax = {"min_balance": 0.1, "min_impact_ratio": 0.1}
+    trial = bank.run(customers, 2, trial=True, thresholds=lax)
+    assert bank.run(customers, 2).verdict == "fail"
+    page = visit(bank.report(run_id=trial.run_id))
+    assert page.title().startswith("Pass")
+    assert "This is a trial." in text(page, ".notice")
+    assert "balance is under 0.1" in text(page, "#groups")
+    assert "within the thresholds" in text(page, "#worst")
+    assert "thresholds.min_balance from 0.8 to 0.1" in text(page, ".events")
