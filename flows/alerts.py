@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any
 
 import httpx
-from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from pydantic import SecretStr
 
@@ -36,10 +35,8 @@ def alert(outcome: Outcome, webhook: SecretStr | None) -> None:
         }
         emit_event(payload["event"], resource, payload=payload)
         try:
-            if webhook and FlowRunContext.get():
+            if webhook:
                 run_task(_call_webhook, webhook, payload)
-            elif webhook:
-                _call_webhook(webhook, payload)
         except FairsoftError as error:
             logger.warning("%s It was not told of %s.", error, payload["event"])
 

@@ -3,10 +3,11 @@
 import gc
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
+from prefect.results import ResultRecord
 from prefect.runtime import flow_run as this_run
 from pydantic import TypeAdapter
 
@@ -75,9 +76,9 @@ def run_name(audit: str) -> str:
 
 
 def run_audit(config_path: Path, request: Request) -> Outcome:
-    state: State[Any] = audit_flow(config_path, request, return_state=True)
+    state = audit_flow(config_path, request, return_state=True)
     # State.result() would raise for a failed verdict.
-    result = state.data.result
+    result = cast("ResultRecord[Outcome | BaseException]", state.data).result
     if isinstance(result, BaseException):
         raise result
     return result

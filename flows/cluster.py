@@ -1,13 +1,20 @@
 """Work on a Dask cluster, through prefect-dask."""
 
-from collections.abc import Iterator
+# mypy: allow-untyped-calls
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prefect.futures import PrefectFuture
 
 from fairsoft.audit import steps
+from fairsoft.audit.outcome import Outcome
+from fairsoft.audit.request import Request
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.numerics.member import Member
 from fairsoft.numerics.problem import Problem
@@ -15,11 +22,16 @@ from fairsoft.numerics.problem import Problem
 from .tasks import as_task
 
 if TYPE_CHECKING:
-    from prefect_dask import DaskTaskRunner
+    from prefect_dask.task_runners import DaskTaskRunner
+
+logger = logging.getLogger(__name__)
+
+RunAudit = Callable[[Path, Request], Outcome]
 
 
 def fit_on_cluster(address: str, problem: Problem) -> list[Member]:
-    with cluster(address) as runner:
+    with _cluster(address) as runner:
+        logger.info("Fitting %d members on %s", problem.settings.n_runs, address)
         # As an argument it would be sent again for each member. With a copy on every worker, the
         # members spread out and the loss of one worker loses nothing.
         [shared] = runner.client.scatter([problem], broadcast=True, hash=False)
@@ -30,15 +42,53 @@ def fit_on_cluster(address: str, problem: Problem) -> list[Member]:
         return [future.result() for future in futures]
 
 
+def audits_on_cluster(
+    address: str, run: RunAudit, config_path: Path, requests: Sequence[Request]
+) -> Iterator[Outcome]:
+    """Outcomes in order. An audit holds its table in memory, so only one a worker is started."""
+    with _cluster(address) as runner:
+        logger.info("Running %d audits on %s", len(requests), address)
+        n_workers = len(runner.client.nthreads())
+        running: deque[PrefectFuture[Outcome]] = deque()
+        for request in requests:
+            parameters = {"run": run, "config_path": config_path, "request": request}
+            running.append(runner.submit(as_task(_audit_on_worker), parameters))
+            if len(running) >= n_workers:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def _audit_on_worker(run: RunAudit, config_path: Path, request: Request) -> Outcome:
+    from distributed import secede
+
+    secede()  # Audits that kept their threads could leave none to fit their members.
+    return run(config_path, request)
+
+
 @contextmanager
-def cluster(address: str) -> Iterator["DaskTaskRunner"]:
+def _cluster(address: str) -> Iterator["DaskTaskRunner"]:
     try:
+        import dask
         from distributed import KilledWorker
-        from prefect_dask import DaskTaskRunner
+        from prefect_dask.task_runners import DaskTaskRunner
     except ModuleNotFoundError:
         raise InputError(
             "The config names a Dask scheduler, but Dask is not installed. Install "
             "fairsoft[dask], or remove the key dask."
         ) from None
+    timeout = dask.config.get("distributed.comm.timeouts.connect")
     with DaskTaskRunner(address=address) as runner:
-        yield runner
+        try:
+            runner.client.wait_for_workers(1, timeout)
+        except (OSError, ValueError):
+            raise UnavailableError(
+                f"No Dask scheduler with a worker answers at {address}. Start them, or correct or "
+                "remove the key dask."
+            ) from None
+        try:
+            yield runner
+        except (OSError, CancelledError, KilledWorker) as error:
+            raise UnavailableError(
+                f"The Dask cluster at {address} lost the work ({type(error).__name__}). Its logs "
+                "say why. Workers may have run out of memory."
+            ) from None

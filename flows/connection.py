@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import getproxies
 
 import httpx
 
@@ -19,6 +20,7 @@ from .server import HOST, Server, start_server
 QUIET = {
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL": "CRITICAL",
+    "DASK_LOGGING__DISTRIBUTED": "CRITICAL",
 }
 # Seconds to wait for the last logs and events to be sent.
 DRAIN_WAIT = 10
@@ -58,8 +60,8 @@ def existing_server() -> Iterator[None]:
 @contextmanager
 def own_server(server: Server) -> Iterator[None]:
     # A company's proxy cannot reach this machine's loopback.
-    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
-    os.environ["no_proxy"] = f"{bypassed},{HOST}" if bypassed else HOST  # noqa: SIM112
+    bypassed = getproxies().get("no")
+    os.environ.update(no_proxy=f"{bypassed},{HOST}" if bypassed else HOST)
     with _pointed_at(server.api_url):
         server.wait_until_ready()
         yield

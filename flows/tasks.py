@@ -23,7 +23,7 @@ RETRY_DELAYS = [5.0, 30.0]  # seconds
 
 
 def run_task(
-    step: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    step: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Result:
     """Call `step` as a task. `opaque` keeps Prefect from searching the arguments for futures."""
     result: Result = as_task(step)(*map(opaque, args), **kwargs)
@@ -33,6 +33,7 @@ def run_task(
 @functools.cache
 def as_task(step: Callable[..., Any]) -> Task[..., Any]:
     """Arguments and results are large or secret, so none is hashed, stored or remembered."""
+    delays: Any = get_current_settings().tasks.default_retry_delay_seconds or RETRY_DELAYS
     return Task(
         _without_secrets(step),
         name=step.__name__.strip("_").replace("_", " "),
@@ -40,8 +41,7 @@ def as_task(step: Callable[..., Any]) -> Task[..., Any]:
         persist_result=False,
         cache_result_in_memory=False,
         retries=len(RETRY_DELAYS),
-        retry_delay_seconds=get_current_settings().tasks.default_retry_delay_seconds
-        or RETRY_DELAYS,
+        retry_delay_seconds=delays,
         retry_condition_fn=_may_pass,
     )
 

@@ -1,0 +1,38 @@
+"""`fairsoft serve`."""
+
+import pkgutil
+from typing import Annotated
+
+import typer
+
+from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
+from fairsoft.cli.terminal import show, table
+from fairsoft.config import load_config
+
+
+def serve(
+    config_path: ConfigPath = DEFAULT_PATH,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port of the UI. 0 takes any free one.")
+    ] = 4200,
+    work_pool: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Leave the runs to this Prefect work pool, and exit."),
+    ] = None,
+) -> None:
+    """Run audits on their schedules, with Prefect's UI for reruns.
+
+    Starts a Prefect server on 127.0.0.1, unless PREFECT_API_URL names one.
+    """
+    config = load_config(config_path)
+    schedules = table(
+        ["audit", "schedule", "time zone"],
+        ([name, audit.schedule or "none", audit.timezone] for name, audit in config.audits.items()),
+    )
+    if work_pool:
+        ui = pkgutil.resolve_name("fairsoft.flows.serving:deploy")(config_path, work_pool)
+        show(schedules, "", f"Deployed to the work pool {work_pool}. The UI is at {ui}")
+    else:
+        pkgutil.resolve_name("fairsoft.flows.serving:serve")(
+            config_path, port, lambda ui: show(schedules, "", f"The UI is at {ui}", "Ctrl-C stops.")
+        )
