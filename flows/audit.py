@@ -1,13 +1,12 @@
 """The audit as a flow: a task for each step, and for each member of the ensemble."""
 
-import gc
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
-from prefect.results import ResultRecord
 from prefect.runtime import flow_run as this_run
 from pydantic import TypeAdapter
 
@@ -23,8 +22,10 @@ from fairsoft.sources.records import Records
 from .alerts import alert
 from .artifacts import attach
 from .cluster import fit_on_cluster
-from .states import BROKEN, final_state
+from .states import BROKEN, Unsuccessful, final_state, headline
 from .tasks import run_task
+
+logger = logging.getLogger(__name__)
 
 FLOW_NAME = "fairsoft-audit"
 
@@ -33,9 +34,7 @@ def conduct(config: Config, request: Request) -> Outcome:
     """The body of a flow. An audit that cannot run gives a failed outcome."""
     attempt = steps.begin(config, replace(request, flow_run_id=this_run.id))
     try:
-        assessment = _assess(attempt)
-        gc.collect()
-        outcome = run_task(steps.publish, attempt, assessment)
+        outcome = run_task(steps.publish, attempt, _assess(attempt))
     except Exception as error:
         outcome = steps.record_failure(attempt, error)
     alert(outcome, config.webhook)
@@ -49,7 +48,9 @@ def record_interruption(config: Config, request: Request, run: FlowRun, state: S
     attempt = steps.begin(config, replace(request, flow_run_id=str(run.id)))
     attempt = replace(attempt, started_at=run.start_time or attempt.started_at)
     error = FairsoftError(f"The run was interrupted. {state.message or ''}".strip())
-    alert(steps.record_failure(attempt, error), config.webhook)
+    outcome = steps.record_failure(attempt, error)
+    logger.warning("%s", headline(outcome))
+    alert(outcome, config.webhook)
 
 
 def _on_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -76,23 +77,20 @@ def run_name(audit: str) -> str:
 
 
 def run_audit(config_path: Path, request: Request) -> Outcome:
-    state = audit_flow(config_path, request, return_state=True)
-    # State.result() would raise for a failed verdict.
-    result = cast("ResultRecord[Outcome | BaseException]", state.data).result
-    if isinstance(result, BaseException):
-        raise result
-    return result
+    try:
+        # A flow's caller gets the result of the state that it returns.
+        return cast(Outcome, audit_flow(config_path, request))
+    except Unsuccessful as ending:
+        return ending.outcome
 
 
-# These are functions so that their large arrays are freed before the next stage. Prefect's engine
-# leaves a task's arguments and result in reference cycles, hence the collections.
+# These are functions so that their large arrays are freed before the next stage.
 
 
 def _assess(attempt: Attempt) -> Assessment:
     records = run_task(steps.read, attempt)
     baseline = run_task(steps.recall, attempt, records)
     clustering = _cluster(attempt, records) if attempt.audit.model else None
-    gc.collect()
     return run_task(steps.assess, attempt, records, clustering, baseline)
 
 

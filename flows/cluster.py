@@ -36,7 +36,7 @@ def fit_on_cluster(address: str, problem: Problem) -> list[Member]:
         # members spread out and the loss of one worker loses nothing.
         [shared] = runner.client.scatter([problem], broadcast=True, hash=False)
         futures = [
-            runner.submit(as_task(steps.fit), {"problem": shared, "index": index})
+            runner.submit(as_task(steps.fit, "fit"), {"problem": shared, "index": index})
             for index in range(problem.settings.n_runs)
         ]
         return [future.result() for future in futures]
@@ -52,7 +52,7 @@ def audits_on_cluster(
         running: deque[PrefectFuture[Outcome]] = deque()
         for request in requests:
             parameters = {"run": run, "config_path": config_path, "request": request}
-            running.append(runner.submit(as_task(_audit_on_worker), parameters))
+            running.append(runner.submit(as_task(_audit_on_worker, "audit"), parameters))
             if len(running) >= n_workers:
                 yield running.popleft().result()
         yield from (future.result() for future in running)

@@ -6,7 +6,6 @@ deployment's name, and the config's path comes from the environment.
 
 import logging
 import os
-import sys
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -28,7 +27,7 @@ from fairsoft.numerics.settings import FairletMethod
 
 from .alerts import alert
 from .audit import FLOW_NAME, conduct, record_interruption
-from .states import BROKEN, final_state, headline
+from .states import BROKEN, Unsuccessful, final_state, headline
 
 logger = logging.getLogger(__name__)
 
@@ -139,8 +138,10 @@ def _set_up_process() -> None:
     progress = logging.getLogger("fairsoft")
     progress.setLevel(logging.INFO)
     progress.addHandler(logging.StreamHandler())
-    # Prefect ends any run that is not Completed with a traceback, even for a verdict.
-    sys.excepthook = lambda *error: None
+    # Prefect would end the log of a failed verdict with the traceback of an "unexpected exception".
+    logging.getLogger("prefect.flow_runs").addFilter(
+        lambda record: not (record.exc_info and isinstance(record.exc_info[1], Unsuccessful))
+    )
 
 
 def _load_config() -> Config:

@@ -24,13 +24,18 @@ def deployments_of(config: Config, config_path: Path) -> list[RunnerDeployment]:
     return [_deployment(name, audit, config_path) for name, audit in config.audits.items()]
 
 
-def remove_former_deployments(config: Config, config_path: Path) -> None:
-    """Those of audits that have left the config. Their schedules would go on making runs."""
+def prune_deployments(config: Config, config_path: Path) -> None:
+    """Delete the audits and schedules that have left the config, as applying the rest does not."""
     with get_client(sync_client=True) as client:
-        ours = FlowFilter(name=FlowFilterName(any_=[FLOW_NAME]))
-        for found in client.read_deployments(flow_filter=ours):
-            if found.description == _description(config_path) and found.name not in config.audits:
+        audits = FlowFilter(name=FlowFilterName(any_=[FLOW_NAME]))
+        for found in client.read_deployments(flow_filter=audits):
+            if found.description != _description(config_path):
+                continue
+            if found.name not in config.audits:
                 client.delete_deployment(found.id)
+            elif not config.audits[found.name].schedule:
+                for schedule in found.schedules:
+                    client.delete_deployment_schedule(found.id, schedule.id)
 
 
 def deploy_to_pool(config: Config, config_path: Path, pool: str) -> None:
@@ -46,7 +51,7 @@ def deploy_to_pool(config: Config, config_path: Path, pool: str) -> None:
     for deployment in deployments_of(config, config_path):
         deployment.job_variables = {"env": environment}
         deployment.apply(work_pool_name=pool)
-    remove_former_deployments(config, config_path)
+    prune_deployments(config, config_path)
 
 
 def _deployment(name: str, audit: Audit, config_path: Path) -> RunnerDeployment:

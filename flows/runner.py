@@ -11,15 +11,16 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import State
 from prefect.runner import Runner
-from prefect.states import Crashed, State
+from prefect.states import Crashed
 
 from fairsoft.config import Config, load_config
 from fairsoft.errors import InputError
 
 from .audit import record_interruption
 from .deployed import CONFIG_VARIABLE, request_of
-from .deployments import deployments_of, remove_former_deployments
+from .deployments import deployments_of, prune_deployments
 from .server import Server
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class AuditRunner:
 
     def _register(self, config: Config) -> list[UUID]:
         deployments = deployments_of(config, self._config_path)
-        remove_former_deployments(config, self._config_path)
+        prune_deployments(config, self._config_path)
         return [cast(UUID, self._runner.add_deployment(each)) for each in deployments]
 
 
@@ -90,7 +91,6 @@ def _end_stranded_runs(config: Config, deployment_ids: Collection[UUID]) -> None
     )
     with get_client(sync_client=True) as client:
         for run in client.read_flow_runs(flow_run_filter=under_way):
-            logger.warning("The run %r was cut off. Press Retry in the UI to repeat it.", run.name)
-            state: State[None] = Crashed(message="Its process was gone when serve started.")
+            state: State[None] = Crashed(message="Its process is gone. Retry repeats it.")
             client.set_flow_run_state(run.id, state, force=True)
             record_interruption(config, request_of(config, run), run, state)

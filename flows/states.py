@@ -1,9 +1,12 @@
 """How a run's outcome looks in Prefect's UI."""
 
+from typing import Any
+
 from prefect.client.schemas.objects import State, StateType
 
 from fairsoft.audit.outcome import Outcome
 from fairsoft.audit.verdicts import Verdict
+from fairsoft.errors import FairsoftError
 
 BROKEN = "Broken"
 
@@ -17,9 +20,18 @@ STATES = {
 }
 
 
-def final_state(outcome: Outcome) -> State[Outcome]:
+class Unsuccessful(FairsoftError):
+    """The result of a state that is not Completed, which Prefect requires to be an exception."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(headline(outcome))
+        self.outcome = outcome
+
+
+def final_state(outcome: Outcome) -> State[Any]:
     kind, name = STATES[outcome.verdict]
-    return State(type=kind, name=name, message=headline(outcome), data=outcome)
+    result = outcome if kind == StateType.COMPLETED else Unsuccessful(outcome)
+    return State(type=kind, name=name, message=headline(outcome), data=result)
 
 
 def headline(outcome: Outcome) -> str:

@@ -9,7 +9,6 @@ from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 from prefect.settings import get_current_settings
-from prefect.utilities.annotations import opaque
 
 from fairsoft.audit.provenance import error_message
 from fairsoft.errors import FairsoftError, UnavailableError
@@ -25,21 +24,27 @@ RETRY_DELAYS = [5.0, 30.0]  # seconds
 def run_task(
     step: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Result:
-    """Call `step` as a task. `opaque` keeps Prefect from searching the arguments for futures."""
-    result: Result = as_task(step)(*map(opaque, args), **kwargs)
-    return result
+    """Call `step` as a task, without showing Prefect its arguments or its result.
+
+    They are large or secret. Prefect would search them, and hold on to them until the task's
+    events are sent and its reference cycles collected. Here it holds two lists that are emptied.
+    """
+    calls = [functools.partial(step, *args, **kwargs)]
+    results: list[Result] = []
+    try:
+        as_task(lambda: results.append(calls[0]()), step.__name__)()
+        return results.pop()
+    finally:
+        calls.clear()
 
 
-@functools.cache
-def as_task(step: Callable[..., Any]) -> Task[..., Any]:
-    """Arguments and results are large or secret, so none is hashed, stored or remembered."""
+def as_task(function: Callable[..., Any], name: str) -> Task[..., Any]:
     delays: Any = get_current_settings().tasks.default_retry_delay_seconds or RETRY_DELAYS
     return Task(
-        _without_secrets(step),
-        name=step.__name__.strip("_").replace("_", " "),
+        _without_secrets(function),
+        name=name.strip("_").replace("_", " "),
         cache_policy=NO_CACHE,
         persist_result=False,
-        cache_result_in_memory=False,
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=delays,
         retry_condition_fn=_may_pass,

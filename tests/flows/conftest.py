@@ -1,14 +1,19 @@
 """One Prefect server for the tests of flows, and nothing written to the user's Prefect home."""
 
 import atexit
+import json
 import os
 import shutil
+import socket
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-
 from fairsoft.flows.connection import own_server
 from fairsoft.flows.server import start_server
+
+from tests.flows.harness import Api, Project
 
 # Prefect reads these as it is imported, which is when the tests are collected.
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="fairsoft-tests-")
@@ -27,3 +32,39 @@ def prefect_server(tmp_path_factory):
     ):
         patch.setenv("PREFECT_API_URL", server.api_url)
         yield server.api_url
+
+
+@pytest.fixture
+def api(prefect_server):
+    return Api(prefect_server)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def webhook():
+    """A listener with the config line that names it, its `calls`, and `statuses` to answer with."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.calls.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.statuses.pop(0) if server.statuses else 200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.calls, server.statuses = [], []
+        server.line = f'webhook = "http://127.0.0.1:{server.server_port}/secret-token"'
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def closed_port():
+    """Reserved, so that nothing can answer there."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]

@@ -1,0 +1,194 @@
+"""A project on disk, the commands that run it, and what Prefect then knows."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.location import Location
+from tests.audit.harness import Site, people
+
+PATIENCE = 240  # seconds
+MODEL = """
+features = ["x", "y"]
+model = { n_clusters = 3, fairlets = "none", n_runs = 2 }
+"""
+
+
+def until(condition):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "It did not happen."
+        time.sleep(0.3)
+    return value
+
+
+def audit(name="people", more="", table="people"):
+    return f"""
+[audits.{name}]
+table = "{table}"
+key = "id"
+protected = ["sex"]
+existing.label = "segment"
+{more}
+"""
+
+
+class Project(Site):
+    """A config beside a DuckDB warehouse that has the table `people`."""
+
+    def __init__(self, folder):
+        super().__init__(Location(str(folder / "warehouse.duckdb")))
+        self.folder, self.path = folder, folder / "fairsoft.toml"
+        self.load(people())
+        self.configure(audit())
+
+    def configure(self, *parts):
+        draft = self.path.with_suffix(".draft")
+        draft.write_text("\n".join(['warehouse = "warehouse.duckdb"', *parts]))
+        draft.replace(self.path)
+
+    def query(self, sql, *parameters):
+        with connect(self.warehouse, wait=PATIENCE) as connection:
+            return connection.query(sql, parameters)
+
+    def start(self, program, *arguments, **environment):
+        """A program of this environment. A variable that is None is unset."""
+        output = self.folder / uuid.uuid4().hex
+        stdout, stderr = output.with_suffix(".out"), output.with_suffix(".err")
+        with stdout.open("w") as out, stderr.open("w") as err:
+            process = psutil.Popen(
+                [Path(sys.executable).with_name(program), *map(str, arguments)],
+                cwd=self.folder,
+                env={name: value for name, value in (os.environ | environment).items() if value},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+        return Command(process, stdout, stderr)
+
+    def fairsoft(self, *arguments, **environment):
+        with self.start("fairsoft", *arguments, **environment) as command:
+            command.wait()
+        return command
+
+    @contextmanager
+    def serving(self, **environment):
+        """`fairsoft serve` and its API. It starts a server, unless PREFECT_API_URL is given."""
+        environment = {"PREFECT_API_URL": None} | environment
+        with self.start("fairsoft", "serve", "--port", 0, **environment) as serve:
+            until(lambda: "The UI is at" in serve.out or not serve.is_running())
+            assert serve.is_running(), serve.err
+            ui = httpx.URL(serve.out.partition("The UI is at ")[2].split()[0])
+            yield serve, Api(str(ui.join("/api")))
+
+
+@dataclass
+class Command:
+    process: psutil.Popen
+    stdout: Path
+    stderr: Path
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+        print(self.out, self.err)  # Shown if the test fails.
+
+    @property
+    def out(self):
+        return self.stdout.read_text()
+
+    @property
+    def err(self):
+        return self.stderr.read_text()
+
+    @property
+    def status(self):
+        return self.process.returncode
+
+    def is_running(self):
+        return self.process.poll() is None
+
+    def wait(self):
+        return self.process.wait(PATIENCE)
+
+    def family(self):
+        return [self.process, *self.process.children(recursive=True)] if self.is_running() else []
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+
+    def kill(self):
+        """All of its processes at once, as a power cut would."""
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.wait()
+
+
+def alive(processes):
+    def is_alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return list(filter(is_alive, processes))
+
+
+@dataclass
+class Api:
+    url: str
+
+    def get(self, path):
+        return httpx.get(f"{self.url}/{path}", timeout=PATIENCE).raise_for_status().json()
+
+    def post(self, path, **body):
+        response = httpx.post(f"{self.url}/{path}", json=body, timeout=PATIENCE)
+        return response.raise_for_status().json()
+
+    def page(self, path):
+        return str(httpx.URL(self.url).join(f"/v2/{path}"))
+
+    def deployments(self):
+        return {found["name"]: found for found in self.post("deployments/filter")}
+
+    def submit(self, name, **parameters):
+        deployment = self.deployments()[name]["id"]
+        return self.post(f"deployments/{deployment}/create_flow_run", parameters=parameters)["id"]
+
+    def runs_of(self, name):
+        deployment = {"name": {"any_": [name]}}
+        return self.post("flow_runs/filter", deployments=deployment, sort="EXPECTED_START_TIME_ASC")
+
+    def state(self, run):
+        return self.get(f"flow_runs/{run}")["state"]
+
+    def ended(self, run):
+        """Wait for the name of a flow run's final state."""
+        until(lambda: self.state(run)["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED"))
+        return self.state(run)["name"]
+
+    def of_run(self, kind, run):
+        """A flow run's task_runs, logs or artifacts."""
+        return self.post(f"{kind}/filter", **{kind: {"flow_run_id": {"any_": [run]}}})
+
+    def events(self, run):
+        related = {"related": {"id": [f"prefect.flow-run.{run}"]}}
+        page = self.post("events/filter", filter=related)
+        events = page["events"]
+        while page["next_page"]:
+            page = httpx.get(page["next_page"], timeout=PATIENCE).json()
+            events += page["events"]
+        return events

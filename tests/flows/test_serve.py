@@ -1,0 +1,125 @@
+"""`fairsoft serve`: schedules, stopping, power cuts and work pools."""
+
+import socket
+from datetime import UTC, date, datetime
+from uuid import uuid4
+
+import pytest
+from fairsoft.flows.deployed import request_of
+from fairsoft.flows.deployments import deployments_of
+from prefect.client.schemas.objects import FlowRun
+from prefect.workers.process import ProcessWorker
+
+from fairsoft.config import load_config
+from fairsoft.errors import InputError
+from tests.audit.harness import two_segments
+from tests.flows.harness import MODEL, alive, audit, until
+
+FAR_EAST = 'timezone = "Pacific/Kiritimati"'  # UTC+14
+
+
+def test_a_schedule_fires_by_itself_and_outlives_a_power_cut(project, webhook):
+    project.configure(webhook.line, audit(more='schedule = "* * * * *"'))
+    with project.held(read_only=False), project.serving() as (serve, api):
+        until(lambda: "is locked" in serve.err)
+        [cut] = [run for run in api.runs_of("people") if run["state_type"] == "RUNNING"]
+        assert cut["auto_scheduled"]
+        serve.kill()
+
+    with project.serving() as (serve, api):
+        assert api.state(cut["id"])["name"] == "Crashed"
+        following = until(lambda: api.runs_of("people")[1:])[0]
+        assert api.ended(following["id"]) == "Pass"
+        family = serve.family()
+        sockets = [found for process in family[:2] for found in process.net_connections()]
+        assert {found.laddr.ip for found in sockets} == {"127.0.0.1"}
+        serve.process.terminate()
+        assert serve.wait() == 0
+    assert alive(family) == []
+    runs = project.query("select flow_run_id, status from fairsoft.runs order by started_at")
+    assert runs.rows()[:2] == [(cut["id"], "failed"), (following["id"], "completed")]
+    assert webhook.calls[0]["event"] == "fairsoft.run.broken"
+
+
+def test_on_an_existing_server_edits_are_followed_and_interruptions_recorded(project, api, webhook):
+    in_twelve_hours = f'schedule = "0 {(datetime.now(UTC).hour + 12) % 24} * * *"'
+    project.configure(webhook.line, audit("kept", in_twelve_hours), audit("dropped"))
+    with project.serving(PREFECT_API_URL=api.url) as (serve, _):
+        assert len(api.deployments()["kept"]["schedules"]) == 1
+        assert "dropped" in api.deployments()
+        until(lambda: api.runs_of("kept"))
+
+        project.configure("mistake")
+        assert api.ended(api.submit("kept")) == "Broken"
+        project.configure(webhook.line, audit("kept", MODEL))
+        until(lambda: "up to date" in serve.err)
+        kept = api.deployments()["kept"]
+        assert (kept["schedules"], kept["parameters"]["clusters"]) == ([], 3)
+        form = ["date", "clusters", "method", "balance", "runs", "seed", "trial"]
+        assert list(kept["parameter_openapi_schema"]["properties"]) == form
+        assert "dropped" not in api.deployments()
+        assert not any(run["auto_scheduled"] for run in api.runs_of("kept"))
+
+        with project.held(read_only=False):
+            killed = api.submit("kept")
+            until(lambda: serve.err.count("is locked") == 1)
+            [child] = [each for each in serve.family() if "prefect.engine" in each.cmdline()]
+            child.kill()
+            until(lambda: webhook.calls)
+
+            stopped = api.submit("kept")
+            until(lambda: serve.err.count("Reading kept") == 2)
+            family = serve.family()
+            serve.press_ctrl_c()
+            assert serve.wait() == 0
+    assert (alive(family), "Traceback" in serve.err) == ([], False)
+    assert (api.ended(killed), api.ended(stopped)) == ("Crashed", "Cancelled")
+    assert project.fairsoft("run", "--direct").status == 0
+    failed = "select flow_run_id from fairsoft.runs where status = 'failed' order by started_at"
+    assert project.column(failed) == [killed, stopped]
+    assert [call["event"] for call in webhook.calls] == ["fairsoft.run.broken"] * 2
+
+
+def test_a_work_pool_runs_the_audits(project, api):
+    project.load(two_segments(100))
+    project.configure(audit("pooled"))
+    template = ProcessWorker.get_default_base_job_template()
+    api.post("work_pools/", name="audits", type="process", base_job_template=template)
+    assert project.fairsoft("serve", "--work-pool", "audits").status == 0
+    run = api.submit("pooled", date="2024-03-01")
+    with project.start("prefect", "worker", "start", "--pool", "audits", "--run-once") as worker:
+        assert api.ended(run) == "VerdictFail"
+        worker.wait()
+    assert project.query("select as_of, verdict from fairsoft.runs").rows() == [
+        (date(2024, 3, 1), "fail")
+    ]
+
+
+def test_a_port_that_is_taken_is_one_message(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        serve = project.fairsoft("serve", "--port", taken.getsockname()[1], PREFECT_API_URL=None)
+    [message] = serve.err.splitlines()
+    assert (serve.status, "already in use" in message, "--port" in message) == (2, True, True)
+
+
+def test_a_name_that_prefect_forbids_is_refused(project):
+    project.configure(audit('"a/b"'))
+    with pytest.raises(InputError, match="Rename the audit 'a/b'"):
+        deployments_of(load_config(project.path), project.path)
+
+
+@pytest.mark.usefixtures("prefect_server")
+def test_a_scheduled_run_has_its_own_night_and_the_configs_values(project):
+    project.configure(audit("zoned", MODEL + FAR_EAST))
+    config = load_config(project.path)
+    [deployment] = deployments_of(config, project.path)
+    run = FlowRun(
+        flow_id=uuid4(),
+        deployment_id=deployment.apply(),
+        expected_start_time=datetime(2024, 3, 1, 12, tzinfo=UTC),
+        parameters={"clusters": 7, "trial": True},
+    )
+    scheduled = request_of(config, run.model_copy(update={"auto_scheduled": True}))
+    assert (scheduled.as_of, scheduled.model, scheduled.trial) == (date(2024, 3, 2), None, False)
+    by_hand = request_of(config, run)
+    assert (by_hand.model.n_clusters, by_hand.model.n_runs, by_hand.trial) == (7, 2, True)

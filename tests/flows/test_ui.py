@@ -1,0 +1,105 @@
+"""`fairsoft serve`, through Prefect's real UI."""
+
+import select
+import shutil
+import socket
+from datetime import date
+
+import httpx
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.flows.harness import MODEL, PATIENCE, Project, audit, until
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("served"))
+    project.configure(audit(more=MODEL), audit("late", table="arrivals"))
+    # Whatever tries to phone out ends up at this proxy.
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        with project.serving(https_proxy=address, no_proxy=None) as (serve, api):
+            yield project, api
+            assert "Traceback" not in serve.err
+        assert select.select([proxy], [], [], 0)[0] == []
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        page, hosts = browser.new_page(), set()
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("request", lambda request: hosts.add(httpx.URL(request.url).host))
+        yield page
+        browser.close()
+    assert hosts - {""} == {"127.0.0.1"}  # A data address has no host.
+
+
+def open_form(page, api, name):
+    page.goto(api.page(f"deployments/deployment/{api.deployments()[name]['id']}"))
+    page.get_by_role("button", name="Run", exact=True).click()
+    page.get_by_text("Custom run").click()
+
+
+def submit(page):
+    with page.expect_response("**/create_flow_run") as created:
+        page.get_by_role("button", name="Submit").click()
+    assert created.value.ok, created.value.text()
+    return created.value.json()["id"]
+
+
+def test_a_custom_run_with_other_clusters_and_date_reaches_the_warehouse(served, page):
+    project, api = served
+    open_form(page, api, "people")
+    clusters = page.get_by_role("spinbutton", name="clusters")
+    assert clusters.input_value() == "3"
+    clusters.fill("4")
+    page.get_by_role("button", name="date (Optional)").click()
+    page.get_by_role("gridcell").get_by_text("15", exact=True).click()
+    page.keyboard.press("Escape")
+    run = submit(page)
+    assert api.ended(run) == "Pass"
+    stored = """
+        select as_of, n_clusters from fairsoft.latest_runs join fairsoft.models using (run_id)
+        where flow_run_id = $1 and model = 'fair'
+    """
+    assert project.query(stored, run).rows() == [(date.today().replace(day=15), 4)]
+
+
+def test_retry_reads_the_source_again_and_leaves_one_current_result(served, page):
+    project, api = served
+    open_form(page, api, "late")
+    run = submit(page)
+    assert api.ended(run) == "Broken"
+
+    project.execute("create table arrivals as select * from people")
+    page.goto(api.page(f"runs/flow-run/{run}"))
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name="Retry").click()
+    page.get_by_role("alertdialog").get_by_role("button", name="Retry").click()
+    until(lambda: api.state(run)["name"] != "Broken")
+    assert api.ended(run) == "Pass", api.of_run("logs", run)
+    assert "unexpected exception" not in str(api.of_run("logs", run))
+    attempts = "select status from fairsoft.runs where flow_run_id = $1 order by started_at"
+    assert project.column(attempts, run) == ["failed", "completed"]
+    current = "select flow_run_id from fairsoft.current_runs where audit = 'late'"
+    assert project.column(current) == [run]
+
+
+def test_the_server_answers_from_its_own_files_and_to_its_own_pages_only(served):
+    _, api = served
+    assert "process" in api.get("collections/views/aggregate-worker-metadata")["prefect"]
+    answer = httpx.get(f"{api.url}/hello", headers={"Origin": "http://127.0.0.1:1"})
+    assert "access-control-allow-origin" not in answer.headers
+
+
+def test_a_run_beside_serve_works_and_a_second_serve_is_refused(served):
+    project, _ = served
+    assert project.fairsoft("run", "people", "--trial", PREFECT_API_URL=None).status == 0
+    second = project.fairsoft("serve", "--port", 0)
+    assert (second.status, "is being served already" in second.err) == (2, True)
