@@ -15,6 +15,9 @@ from fairsoft.sweep.stability import spaced_rows, stabilities
 
 logger = logging.getLogger(__name__)
 
+# From here on, a single fit takes long enough to be announced.
+LARGE_TABLE = 100_000
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -83,5 +86,7 @@ class Fitter:
 
 def _fit_seed(problem: Problem, seed: int) -> Member:
     """The fit that `n_runs=1` gives with this `random_state`."""
+    if len(problem.batch.records) >= LARGE_TABLE:
+        logger.info("  %s, seed %d", Point.of(problem.settings), seed)
     settings = problem.settings.model_copy(update={"random_state": seed})
     return fit_member(replace(problem, settings=settings), 0)

@@ -13,15 +13,12 @@ from fairsoft.config import Config
 from fairsoft.errors import InputError
 from fairsoft.numerics.settings import Settings
 from fairsoft.sources.values import counted
-from fairsoft.sweep.fitting import Fitted, Fitter
+from fairsoft.sweep.fitting import LARGE_TABLE, Fitted, Fitter
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.results import Sweep
 from fairsoft.warehouse.schema import writing
 
 logger = logging.getLogger(__name__)
-
-# From here on, fairlets take most of a sweep's time.
-LARGE_TABLE = 100_000
 
 
 def begin(config: Config, audit: str, flow_run_id: str | None) -> Attempt:
