@@ -13,8 +13,11 @@ from typer.core import TyperGroup
 from fairsoft.cli.check import check
 from fairsoft.cli.demo import demo
 from fairsoft.cli.init import init
+from fairsoft.cli.report import report
 from fairsoft.cli.run import run
+from fairsoft.cli.serve import serve
 from fairsoft.cli.sql import sql
+from fairsoft.cli.sweep import reproduce, sweep
 from fairsoft.cli.terminal import complain, show, show_progress
 from fairsoft.errors import FairsoftError
 
@@ -57,7 +60,11 @@ app.command()(demo)
 app.command()(init)
 app.command()(check)
 app.command()(run)
+app.command()(serve)
 app.command()(sql)
+app.command()(report)
+app.command()(sweep)
+app.command()(reproduce)
 
 
 def _show_version(wanted: bool) -> None:
