@@ -13,8 +13,10 @@ from fairsoft.errors import FairsoftError
 
 # Those that can change a result.
 PACKAGES = ("fairsoft", "duckdb", "networkx", "numba", "numpy", "polars", "scikit-learn", "scipy")
-# A password in an address, or as a connection keyword.
-PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s@]+(?=@)|(password\s*=\s*)[^\s&'\"\\]+", re.IGNORECASE)
+# A password in an address, or as a connection keyword. It stops at the end of a JSON string.
+PASSWORD = re.compile(
+    r"(://[^\s:/@\"]*:)[^\s@\"\\]+(?=@)|(password\s*=\s*)[^\s&'\"\\]+", re.IGNORECASE
+)
 LONGEST_VALUE = 40
 
 

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 # Four of DuckDB's row groups: whole ones go straight to disk, and the copy stays small.
 SLICE_ROWS = 4 * 122_880
+# Left to itself, DuckDB keeps all that it has written in memory as well.
+DUCKDB_MEMORY = "512MB"
 
 # Trials are counted apart and dates come first, so that the latest run always keeps its records.
 PRUNE = """
@@ -49,6 +51,8 @@ def catch_up(warehouse: Location, *new: Results, wait: float, keep_runs: int | N
     """In one transaction: migrate the schema, then store the `new` runs and the spooled ones."""
     spool, published = Spool.of(warehouse), []
     with writing(warehouse, wait) as connection:
+        if not connection.is_postgres:
+            connection.execute(f"set memory_limit = '{DUCKDB_MEMORY}'")
         for results in new:
             if not _is_stored(connection, results.run_id):
                 _store(connection, results, keep_runs)

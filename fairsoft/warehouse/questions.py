@@ -14,7 +14,8 @@ def ask(warehouse: Location, sql: str, wait: float) -> pl.DataFrame:
         if not connection.is_postgres:
             # Some table functions, such as those for logging, write files from within a SELECT.
             connection.execute("set enable_external_access = false")
-        return connection.query(sql)
+        # PostgreSQL's driver puts the text in brackets, so it must end in no semicolon or comment.
+        return connection.query(sql.rstrip("; \t\r\n") + "\n")
 
 
 def _check_is_one_select(sql: str) -> None:

@@ -47,7 +47,7 @@ def test_formats():
         "NULL",
     ]
     assert json.loads(sql("select 'nan'::real as x", "json").stdout) == [{"x": None}]
-    assert json.loads(sql("select 1 where false", "json").stdout) == []
+    assert json.loads(sql("select 1 where false -- none", "json").stdout) == []
 
 
 def test_a_long_table_says_that_it_is_cut():

@@ -71,9 +71,12 @@ def test_kills_leave_no_partial_run(database):
         stage = "reading" if kill % 5 == 4 else "writing"
         before = site.column("select count(*) from fairsoft.runs")[0]
         with killed_at_exit(config, stage) as stages:
-            time.sleep(moments.uniform(0, 1.2 * write_time))
+            delay = moments.uniform(0, 1.1 * write_time)
+            time.sleep(delay)
             while not stages.empty():
                 stage = stages.get()
+        if stage == "done":
+            write_time = min(write_time, delay)  # The first write may have been a slow one.
 
         # The writers' turn comes only after any commit that the server is still finishing.
         with writing(database, wait=60):
