@@ -6,6 +6,7 @@ deployment's name, and the config's path comes from the environment.
 
 import logging
 import os
+import signal
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -135,6 +136,8 @@ def _run() -> State[Outcome]:
 
 def _set_up_process() -> None:
     """The process is this run's alone, and its output is the serving process's."""
+    # Ctrl-C reaches the serving process too, which cancels this run in good order.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     progress = logging.getLogger("fairsoft")
     progress.setLevel(logging.INFO)
     progress.addHandler(logging.StreamHandler())

@@ -25,7 +25,8 @@ from .server import Server
 
 logger = logging.getLogger(__name__)
 
-POLL = 2  # seconds
+# Seconds. Each poll writes to the server's database, and a form sent at that instant is refused.
+POLL = 5
 
 
 class AuditRunner:

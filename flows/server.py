@@ -39,7 +39,8 @@ class Server:
 
     def failure(self, what: str) -> UnavailableError:
         last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return UnavailableError(f"Prefect's server {what}. Its log, {self.log}, ends: {last_line}")
+        hint = f"Its log, {self.log}, ends: {last_line}" if last_line else "Was memory short?"
+        return UnavailableError(f"Prefect's server {what}. {hint}")
 
 
 @contextmanager

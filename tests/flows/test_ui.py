@@ -47,10 +47,15 @@ def open_form(page, api, name):
 
 
 def submit(page):
-    with page.expect_response("**/create_flow_run") as created:
-        page.get_by_role("button", name="Submit").click()
-    assert created.value.ok, created.value.text()
-    return created.value.json()["id"]
+    def press():
+        with page.expect_response("**/create_flow_run") as answer:
+            page.get_by_role("button", name="Submit").click()
+        # Prefect answers 503 when two writes meet in SQLite, and its UI does not try again.
+        return answer.value.status != 503 and answer.value
+
+    created = until(press)
+    assert created.ok, created.text()
+    return created.json()["id"]
 
 
 def test_a_custom_run_with_other_clusters_and_date_reaches_the_warehouse(served, page):
