@@ -11,6 +11,9 @@ from fairsoft.numerics.arrays import Bools, Floats, Ints
 from fairsoft.numerics.chunks import sum_chunks
 from fairsoft.numerics.groups import Attribute
 
+# A weaker proxy accounts for under 4% of a feature's variance.
+NOTABLE_PROXY = 0.2
+
 
 @dataclass(frozen=True)
 class Profile:

@@ -66,10 +66,14 @@ def examine(
         if baseline and previous:
             # The other models are there for comparison, and their ups and downs should wake nobody.
             watched = name == audited_model(records) and not attempt.request.trial
-            max_drop = audit.thresholds.max_balance_drop if watched else None
+            allowed = audit.thresholds.max_balance_drop
             shares = profile.mass / len(records.keys)
-            drift = measure_drift(segments, shares, evidence, previous, max_drop)
-            reasons += [drift_reason(d, baseline.as_of, changes) for d in drift if d.is_alert]
+            drift = measure_drift(
+                segments, shares, evidence, previous, allowed if watched else None
+            )
+            reasons += [
+                drift_reason(d, allowed, baseline.as_of, changes) for d in drift if d.is_alert
+            ]
         found[name] = Findings(segments, numbering.basis, profile, evidence, drift, reasons)
 
     if clustering is not None:

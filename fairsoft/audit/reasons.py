@@ -1,6 +1,5 @@
 """Findings in plain words. An attribute's verdict is that of its reasons together."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -11,7 +10,7 @@ import polars as pl
 from fairsoft.audit.drift import Drift
 from fairsoft.audit.evidence import Evidence
 from fairsoft.audit.segments import Segments
-from fairsoft.audit.verdicts import TOLERANCE, Verdict, limits
+from fairsoft.audit.verdicts import TOLERANCE, Verdict, figure, limits
 from fairsoft.config import Audit
 from fairsoft.sources.records import Records
 
@@ -39,8 +38,8 @@ def attribute_reasons(evidence: Evidence, segments: Segments, audit: Audit) -> l
     reasons = list(_disparities(evidence, segments, audit))
     if not reasons:
         message = (
-            f"By {name}, the least balance is {_figure(evidence.soft.balance)} and the least "
-            f"impact ratio {_figure(evidence.soft.impact_ratio)}. Neither is under its threshold."
+            f"By {name}, the least balance is {figure(evidence.soft.balance)} and the least "
+            f"impact ratio {figure(evidence.soft.impact_ratio)}. Neither is under its threshold."
         )
         reasons.append(Reason(Verdict.PASS, "disparity", message, name))
     if not evidence.judged.all():
@@ -52,13 +51,13 @@ def attribute_reasons(evidence: Evidence, segments: Segments, audit: Audit) -> l
     return reasons
 
 
-def drift_reason(drift: Drift, since: date, changes: str | None) -> Reason:
+def drift_reason(drift: Drift, allowed: float, since: date, changes: str | None) -> Reason:
     message = (
         f"Balance by {drift.attribute} was {drift.previous_balance:.3f} on {since} and has fallen "
-        f"by {drift.balance_drop:.3f}, which is more than max_balance_drop."
+        f"by {drift.balance_drop:.3f}, more than the {allowed:g} allowed."
     )
     if drift.moved_share is not None:
-        message += f" Of the records in both runs, {drift.moved_share:.1%} changed cluster."
+        message += f" Of the records in both runs, {drift.moved_share:.1%} moved."
     message += f" Also changed: {changes}." if changes else " Settings and versions are unchanged."
     return Reason(Verdict.WARN, "drift", message, drift.attribute)
 
@@ -99,7 +98,7 @@ def _disparities(evidence: Evidence, segments: Segments, audit: Audit) -> Iterat
     if flagged.is_empty():
         return
     verdict = min(map(Verdict, flagged["verdict"]), key=list(Verdict).index)
-    named = flagged.filter(verdict=verdict.value).sort("balance", "impact_ratio").head(NAMED_CELLS)
+    named = flagged.filter(verdict=verdict.value).sort("balance", "balance_high").head(NAMED_CELLS)
     messages = [_describe(cell, segments, audit) for cell in named.iter_rows(named=True)]
     if len(flagged) > len(named):
         messages[-1] += f" In all, {len(flagged)} pairs of cluster and group by {name} fall short."
@@ -120,8 +119,8 @@ def _describe(cell: dict[str, Any], segments: Segments, audit: Audit) -> str:
     return (
         f'{"By label, g" if by_label else "G"}roup "{cell["group_name"]}" ({cell["attribute"]}) is '
         f"{share:.1%} of {cluster} and {cell['population_share']:.1%} of all records. Its "
-        f"{measure.removeprefix('hard_').replace('_', ' ')} there is {_figure(cell[measure])} "
-        f"({_figure(cell[f'{measure}_low'])} to {_figure(cell[f'{measure}_high'])}), under "
+        f"{measure.removeprefix('hard_').replace('_', ' ')} there is {figure(cell[measure])} "
+        f"({figure(cell[f'{measure}_low'])} to {figure(cell[f'{measure}_high'])}), under "
         f"{limit:g}{' by more than chance explains' if bound else ', but that could be chance'}."
     )
 
@@ -137,8 +136,3 @@ def _unjudged(evidence: Evidence) -> str:
     ]
     more = f" and {len(groups) - NAMED_GROUPS} more" if len(groups) > NAMED_GROUPS else ""
     return ", ".join(groups[:NAMED_GROUPS]) + more
-
-
-def _figure(value: float) -> str:
-    """Rounded down, so that 0.799 is never shown as 0.80 beside a threshold of 0.8."""
-    return f"{math.floor((value + TOLERANCE) * 100) / 100:.2f}"

@@ -1,5 +1,6 @@
 """The four verdicts, and the rules that give them."""
 
+import math
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -26,6 +27,11 @@ def overall(verdicts: Iterable[Verdict]) -> Verdict:
     if Verdict.FAIL in found:
         return Verdict.FAIL
     return found.pop() if len(found) == 1 else Verdict.WARN
+
+
+def figure(ratio: float) -> str:
+    """Rounded down, so that 0.799 is never shown as 0.80 beside a threshold of 0.8."""
+    return f"{math.floor((ratio + TOLERANCE) * 100) / 100:.2f}"
 
 
 def limits(thresholds: Thresholds) -> dict[str, float]:

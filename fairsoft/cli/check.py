@@ -54,8 +54,9 @@ def check(
 
 def _check_warehouse(config: Config) -> None:
     from fairsoft.warehouse.database import connect
-    from fairsoft.warehouse.schema import stored_version
+    from fairsoft.warehouse.schema import check_name, stored_version
 
+    check_name(config.warehouse)
     path = Path(config.warehouse.address)
     if config.warehouse.is_postgres or path.exists():
         with connect(config.warehouse, wait=config.lock_wait) as connection:

@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fairsoft.audit.explanation import NOTABLE_PROXY
 from fairsoft.audit.outcome import Outcome
 from fairsoft.cli.terminal import plain, show, table
 from fairsoft.config import Config
@@ -20,8 +21,6 @@ logger = logging.getLogger(__name__)
 STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "insufficient data": "yellow"}
 # Seconds. The run is stored, so its summary is not worth a long wait.
 WAIT = 10
-# A weaker proxy accounts for under 4% of a feature's variance.
-NOTABLE_PROXY = 0.2
 
 
 def show_summary(config: Config, outcome: Outcome) -> None:

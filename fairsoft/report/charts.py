@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairsoft.report.reading import Report
-from fairsoft.report.text import printable, ratio
+from fairsoft.report.text import on_one_line, ratio
 
 INK, MUTED, RULE, ALERT = "#1d2630", "#5a6673", "#d9dee3", "#a8231b"
 LONGEST_LABEL = 32
@@ -124,7 +124,7 @@ def _quieten(axes: Axes) -> None:
 def _short(name: str) -> str:
     """Long names often share their start, so the end is kept too."""
     half = LONGEST_LABEL // 2
-    return printable(name if len(name) <= LONGEST_LABEL else f"{name[:half]}…{name[-half:]}")
+    return on_one_line(name if len(name) <= LONGEST_LABEL else f"{name[:half]}…{name[-half:]}")
 
 
 def _saved(figure: Figure, kind: str) -> bytes:

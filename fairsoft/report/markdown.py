@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from fairsoft.report.reading import Report
-from fairsoft.report.text import count, printable, ratio
+from fairsoft.report.text import count, on_one_line, ratio
 
 # What starts markup within a line, and what makes a renderer turn an address into a link.
 MARKUP = re.compile(r"[\\`*_\[\]<>|$&~#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -47,4 +47,4 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _plain(text: str) -> str:
-    return MARKUP.sub(r"\\\g<0>", printable(text))
+    return MARKUP.sub(r"\\\g<0>", on_one_line(text))

@@ -8,18 +8,16 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from fairsoft.audit.explanation import NOTABLE_PROXY
 from fairsoft.report import text
 from fairsoft.report.charts import trend_svg
 from fairsoft.report.heatmaps import heat_maps, worst_cells
 from fairsoft.report.reading import Report
 
-# A weaker proxy accounts for under 4% of a feature's variance.
-NOTABLE_PROXY = 0.2
-
 
 def _shown(value: object) -> object:
     is_name = isinstance(value, str) and not isinstance(value, Markup)
-    return text.printable(str(value)) if is_name else value
+    return text.on_one_line(str(value)) if is_name else value
 
 
 TEMPLATES = Environment(

@@ -2,19 +2,18 @@
 
 import math
 
-from fairsoft.audit.verdicts import TOLERANCE
+from fairsoft.audit.verdicts import figure
 
 MISSING = "–"
 
 
-def printable(text: str) -> str:
+def on_one_line(text: str) -> str:
     """Without line breaks, control codes or the marks that would reverse the text after a name."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def ratio(value: float | None) -> str:
-    """Rounded down as in the reasons, so that 0.799 never reads as a threshold of 0.80."""
-    return MISSING if value is None else f"{math.floor((value + TOLERANCE) * 100) / 100:.2f}"
+    return MISSING if value is None else figure(value)
 
 
 def percent(share: float | None) -> str:

@@ -27,7 +27,7 @@ _THREAD_LOCK = threading.Lock()
 @contextmanager
 def writing(location: Location, wait: float) -> Iterator[Connection]:
     """One transaction on an up-to-date warehouse. Writers take turns, as in a DuckDB file."""
-    _check_name(location)
+    check_name(location)
     turn = nullcontext() if location.is_postgres else _THREAD_LOCK
     with connect(location, write=True, wait=wait) as connection, turn, connection.transaction():
         if connection.is_postgres:
@@ -63,7 +63,7 @@ def format_version() -> int:
     return max(map(_version, _scripts("migrations")))
 
 
-def _check_name(location: Location) -> None:
+def check_name(location: Location) -> None:
     """DuckDB names a database after its file, and no client could tell that from the schema."""
     if not location.is_postgres and Path(location.address).name.split(".")[0].lower() == "fairsoft":
         raise InputError(

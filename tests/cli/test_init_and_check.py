@@ -174,3 +174,10 @@ def test_check_reports_the_problems_of_every_audit():
     for cause in ["absent does not exist", "'city' must hold", "no column 'incme'", "7 distinct"]:
         assert cause in result.stderr
     assert "a2: records 160" in result.stdout
+
+
+def test_check_refuses_a_warehouse_that_a_run_would_refuse():
+    Path("c.csv").write_text(HEADER + ROWS)
+    write_config("protected = ['Gender']\nexisting.label = 'segment'", warehouse="fairsoft.duckdb")
+    result = fairsoft("check")
+    assert (result.exit_code, "another name" in result.stderr) == (2, True)

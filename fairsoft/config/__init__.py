@@ -1,0 +1,18 @@
+"""`fairsoft.toml`, checked and typed."""
+
+from fairsoft.config.audit import Audit, Recode, Thresholds
+from fairsoft.config.document import DEFAULT_PATH, Config, load_config
+from fairsoft.config.origin import FORMATS_OF_OPTION, Origin, ReadOptions, file_format
+
+__all__ = [
+    "DEFAULT_PATH",
+    "FORMATS_OF_OPTION",
+    "Audit",
+    "Config",
+    "Origin",
+    "ReadOptions",
+    "Recode",
+    "Thresholds",
+    "file_format",
+    "load_config",
+]

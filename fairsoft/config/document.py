@@ -1,0 +1,79 @@
+"""The whole of `fairsoft.toml`, and loading it."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
+
+from fairsoft.config.audit import Audit
+from fairsoft.config.fields import Database, FromEnvironment, Table, folder_of
+from fairsoft.errors import InputError
+from fairsoft.names import suggestion
+from fairsoft.problems import explain, refusal
+
+DEFAULT_PATH = Path("fairsoft.toml")
+
+
+class Config(Table):
+    warehouse: Database
+    lock_wait: float = Field(default=300, ge=0)  # seconds
+    keep_runs: int | None = Field(default=None, ge=1)
+    webhook: Annotated[SecretStr, FromEnvironment] | None = None
+    dask: Annotated[str, FromEnvironment] | None = None
+    audits: dict[str, Audit] = Field(default={}, validate_default=True)
+    _folder: Path
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = folder_of(context)
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths start."""
+        return self._folder
+
+    def audit(self, name: str) -> Audit:
+        if name not in self.audits:
+            advice = suggestion(name, self.audits) or f"The audits are {list(self.audits)}."
+            raise InputError(f"There is no audit named {name!r}. {advice}")
+        return self.audits[name]
+
+    @field_validator("audits")
+    @classmethod
+    def _some_audit(cls, audits: dict[str, Audit]) -> dict[str, Audit]:
+        if not audits:
+            raise ValueError("There are no audits. Add an [audits.NAME] table.")
+        return audits
+
+    @field_validator("webhook")
+    @classmethod
+    def _web_address(cls, webhook: SecretStr | None) -> SecretStr | None:
+        if webhook is not None and not re.match(r"https?://\S+$", webhook.get_secret_value()):
+            raise ValueError("Give an address that starts with https:// or http://.")
+        return webhook
+
+
+def load_config(path: Path) -> Config:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(
+            f"There is no config at {path}. Write one with `fairsoft init SOURCE`, or name "
+            "another with --config."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    try:
+        return Config.model_validate(document, context={"folder": path.resolve().parent})
+    except ValidationError as error:
+        raise refusal(f"The config {path}", explain(error, Config)) from None
