@@ -18,6 +18,9 @@ WHOLE_RECORDS = 20_000
 SAMPLE_STEP = 8
 # Records of each cluster that stay open beyond its surplus, in units of √(records).
 OPEN_MARGIN = 4
+# Probabilities are counted in whole steps, so that sums of them are exact. With rounding, a
+# circle of near ties can seem to gain, and records would be moved round it for ever.
+STEPS = 2.0**36
 
 # For each ordered pair of clusters, a heap of (probability lost by moving, record).
 Moves = list[list[tuple[float, int]]]
@@ -34,7 +37,7 @@ def _round(table: Floats) -> tuple[Ints, Floats]:
     mass *= len(table) / mass.sum()
     least, most = np.floor(mass + 1e-9).astype(np.int64), np.ceil(mass - 1e-9).astype(np.int64)
     if len(table) <= WHOLE_RECORDS:
-        return _transport(np.ascontiguousarray(table, np.float64), least, most)
+        return _transport(_in_steps(table), least, most)
 
     # A sample's prices are nearly the cell's, so only records near a tie can be mislabelled.
     _, prices = _round(table[::SAMPLE_STEP])
@@ -48,8 +51,12 @@ def _round(table: Floats) -> tuple[Ints, Floats]:
             is_open[own[leads[own].argpartition(-n_settled)[-n_settled:]]] = False
             least[cluster] -= n_settled
             most[cluster] -= n_settled
-    labels[is_open], prices = _transport(table[is_open].astype(np.float64), least, most)
+    labels[is_open], prices = _transport(_in_steps(table[is_open]), least, most)
     return labels, prices
+
+
+def _in_steps(table: Floats) -> Floats:
+    return np.rint(np.ascontiguousarray(table, np.float64) * STEPS)
 
 
 @kernel
@@ -77,7 +84,7 @@ def _transport(table: Floats, least: Ints, most: Ints) -> tuple[Ints, Floats]:
         counts[labels[record]] += 1
         _list_moves(moves, table, record, labels[record])
 
-    penalty = 2.0 * n_clusters  # for a count out of bounds: more than any chain can lose
+    penalty = 2 * n_clusters * STEPS  # for a count out of bounds: more than any chain can lose
     costs, losses = np.empty(n_clusters), np.empty((n_clusters, n_clusters))
     for cluster in range(n_clusters):
         _least_losses(moves, labels, cluster, losses[cluster])
@@ -88,7 +95,7 @@ def _transport(table: Floats, least: Ints, most: Ints) -> tuple[Ints, Floats]:
         for k in range(n_clusters):
             costs[k] += -penalty if counts[k] < least[k] else penalty * (counts[k] >= most[k])
         cluster = int(costs.argmin())
-        if costs[cluster] > -1e-9:
+        if costs[cluster] >= 0:
             break
         counts[cluster] += 1
         while previous[cluster] >= 0:
@@ -102,7 +109,7 @@ def _transport(table: Floats, least: Ints, most: Ints) -> tuple[Ints, Floats]:
 
     prices = np.zeros(n_clusters)
     _cheapest_chains(losses, prices)
-    return labels, prices
+    return labels, prices / STEPS
 
 
 @kernel
@@ -132,7 +139,7 @@ def _cheapest_chains(losses: Floats, costs: Floats) -> Ints:
         changed = False
         for source in range(len(costs)):
             for target in range(len(costs)):
-                if costs[source] + losses[source, target] < costs[target] - 1e-11:
+                if costs[source] + losses[source, target] < costs[target]:
                     costs[target] = costs[source] + losses[source, target]
                     previous[target], changed = source, True
         if not changed:

@@ -44,3 +44,11 @@ def test_a_large_cell_is_rounded_as_well_as_if_solved_whole(monkeypatch, n_disti
 def test_hard_rows_keep_their_labels():
     labels = np.random.default_rng(0).integers(4, size=50_000)
     np.testing.assert_array_equal(rounding.round_cell(np.eye(4)[labels]), labels)
+
+
+@pytest.mark.parametrize("noise", [1e-8, 1e-10, 1e-11, 1e-12, 1e-15])
+def test_near_ties_do_not_send_records_round_in_circles(noise):
+    rng = np.random.default_rng(0)
+    table = rng.dirichlet(np.ones(10)) + noise * rng.random((2000, 10))
+    labels = rounding.round_cell(table)
+    assert np.abs(np.bincount(labels, minlength=10) - table.sum(axis=0)).max() < 1
