@@ -1,5 +1,7 @@
 """The errors that fairsoft raises on purpose. Each message gives the cause and the remedy."""
 
+COULD_NOT_RUN = 2  # the exit status after any error
+
 
 class FairsoftError(Exception):
     """A run could not go on. The command line shows the message without a traceback."""

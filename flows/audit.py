@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,14 +11,11 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.runtime import flow_run as this_run
 from pydantic import TypeAdapter
 
-from fairsoft.audit import steps
-from fairsoft.audit.assessment import Assessment
+from fairsoft.audit import sequence, steps
 from fairsoft.audit.outcome import Outcome
-from fairsoft.audit.request import Attempt, Request
+from fairsoft.audit.request import Request
 from fairsoft.config import Config, load_config
 from fairsoft.errors import FairsoftError
-from fairsoft.numerics.results import Clustering
-from fairsoft.sources.records import Records
 
 from .alerts import alert
 from .artifacts import attach
@@ -33,10 +31,17 @@ FLOW_NAME = "fairsoft-audit"
 def conduct(config: Config, request: Request) -> Outcome:
     """The body of a flow. An audit that cannot run gives a failed outcome."""
     attempt = steps.begin(config, replace(request, flow_run_id=this_run.id))
+    on_cluster = partial(run_task, fit_on_cluster, config.dask) if config.dask else None
+    assessment = None
     try:
-        outcome = run_task(steps.publish, attempt, _assess(attempt))
+        assessment = sequence.assess(attempt, run_task, on_cluster)
+        outcome = run_task(steps.publish, attempt, assessment)
     except Exception as error:
         outcome = steps.record_failure(attempt, error)
+        # The run that publishes kept results does not read them, so their news is told now.
+        if assessment and steps.is_kept(attempt):
+            alert(assessment.outcome, config.webhook)
+    del assessment
     alert(outcome, config.webhook)
     if outcome.status == "completed":
         run_task(attach, config, outcome)
@@ -82,23 +87,3 @@ def run_audit(config_path: Path, request: Request) -> Outcome:
         return cast(Outcome, audit_flow(config_path, request))
     except Unsuccessful as ending:
         return ending.outcome
-
-
-# These are functions so that their large arrays are freed before the next stage.
-
-
-def _assess(attempt: Attempt) -> Assessment:
-    records = run_task(steps.read, attempt)
-    baseline = run_task(steps.recall, attempt, records)
-    clustering = _cluster(attempt, records) if attempt.audit.model else None
-    return run_task(steps.assess, attempt, records, clustering, baseline)
-
-
-def _cluster(attempt: Attempt, records: Records) -> Clustering:
-    problem = run_task(steps.prepare, attempt, records)
-    if attempt.config.dask:
-        members = run_task(fit_on_cluster, attempt.config.dask, problem)
-    else:
-        # One at a time: a member uses every core, so more would only take more memory.
-        members = [run_task(steps.fit, problem, index) for index in range(problem.settings.n_runs)]
-    return run_task(steps.combine, problem, members)

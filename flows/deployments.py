@@ -6,6 +6,7 @@ from typing import Any
 
 from prefect import Flow, get_client
 from prefect.client.schemas.filters import FlowFilter, FlowFilterName
+from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
@@ -64,6 +65,13 @@ def _deployment(name: str, audit: Audit, config_path: Path) -> RunnerDeployment:
         form = {field: getattr(audit.model, setting) for field, setting in SETTING_OF_FIELD.items()}
     schedules = []
     if audit.schedule:
+        try:
+            CronSchedule(cron=audit.schedule)
+        except ValueError:
+            raise InputError(
+                f"Prefect cannot follow the schedule {audit.schedule!r} of audit {name!r}. Use "
+                "numbers, names, ranges and steps alone."
+            ) from None
         schedules = [Cron(audit.schedule, timezone=audit.timezone, slug="config")]
     return RunnerDeployment.from_flow(
         flow,

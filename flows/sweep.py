@@ -1,5 +1,6 @@
 """The sweep as a flow: a task to read, one for each cluster count, and one to store."""
 
+from datetime import date
 from pathlib import Path
 
 from prefect import flow
@@ -21,12 +22,12 @@ from .tasks import run_task
     persist_result=False,
     retries=0,
 )
-def sweep_flow(config_path: Path, audit: str, grid: Grid) -> Sweep:
+def sweep_flow(config_path: Path, audit: str, grid: Grid, as_of: date | None = None) -> Sweep:
     """Sweep one audit's records. Parameters are stored, so the config is given by its path."""
-    return run_sweep(load_config(config_path), audit, grid, run_task, this_run.id)
+    return run_sweep(load_config(config_path), audit, grid, as_of, run_task, this_run.id)
 
 
-def launch_sweep(config_path: Path, audit: str, grid: Grid) -> Sweep:
+def launch_sweep(config_path: Path, audit: str, grid: Grid, as_of: date | None = None) -> Sweep:
     """What `fairsoft sweep` calls."""
     with any_server():
-        return sweep_flow(config_path.resolve(), audit, grid)
+        return sweep_flow(config_path.resolve(), audit, grid, as_of)

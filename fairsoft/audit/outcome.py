@@ -6,8 +6,8 @@ from datetime import date
 from typing import Literal
 
 from fairsoft.audit.verdicts import Verdict
+from fairsoft.errors import COULD_NOT_RUN
 
-COULD_NOT_RUN = 2
 EXIT_STATUS = {Verdict.PASS: 0, Verdict.WARN: 0, Verdict.FAIL: 1, Verdict.INSUFFICIENT: 3}
 WORST_FIRST = (2, 1, 3, 0)
 

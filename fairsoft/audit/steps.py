@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 # Seconds to wait for the warehouse when the write can as well be done later.
 SHORT_WAIT = 2
+MOST_DAYS_AHEAD = 366
 
 
 def begin(config: Config, request: Request) -> Attempt:
@@ -41,6 +42,11 @@ def begin(config: Config, request: Request) -> Attempt:
         audit = audit.model_copy(update={"model": request.model})
     now = datetime.now(UTC)
     as_of = request.as_of or now.astimezone(ZoneInfo(audit.timezone)).date()
+    if not request.trial and (as_of - now.date()).days > MOST_DAYS_AHEAD:
+        raise InputError(
+            f"{as_of} is over a year ahead, and its run would hide every night's until then. "
+            "Correct the date, or make the run a trial."
+        )
     return Attempt(secrets.token_hex(8), request, config, audit, as_of, now)
 
 
@@ -132,9 +138,14 @@ def record_failure(attempt: Attempt, error: BaseException) -> Outcome:
     return failure.outcome
 
 
+def is_kept(attempt: Attempt) -> bool:
+    """Whether its finished results are on disk, for a later run to publish."""
+    return attempt.run_id in Spool.of(attempt.config.warehouse).run_ids()
+
+
 def _needs_failure_row(attempt: Attempt) -> bool:
     warehouse, audit = attempt.config.warehouse, attempt.audit
-    if attempt.run_id in Spool.of(warehouse).run_ids():
+    if is_kept(attempt):
         return False  # It will be stored as a completed run.
     # A new, empty file under a mistyped path would only hide the mistake from the next run.
     is_source = audit.file is None and audit.source in (None, warehouse)

@@ -19,11 +19,9 @@ from fairsoft.cli.serve import serve
 from fairsoft.cli.sql import sql
 from fairsoft.cli.sweep import reproduce, sweep
 from fairsoft.cli.terminal import complain, show, show_progress
-from fairsoft.errors import FairsoftError
+from fairsoft.errors import COULD_NOT_RUN, FairsoftError
 
 logger = logging.getLogger(__name__)
-
-COULD_NOT_RUN = 2
 
 
 class Commands(TyperGroup):

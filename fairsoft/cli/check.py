@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
+from fairsoft.cli.options import DEFAULT_PATH, AsOf, ConfigPath
 from fairsoft.cli.terminal import complain, plain, show, table
 from fairsoft.config import Audit, Config, load_config
-from fairsoft.errors import FairsoftError, InputError
+from fairsoft.errors import COULD_NOT_RUN, FairsoftError, InputError
 
 if TYPE_CHECKING:
     from fairsoft.sources.records import Records
@@ -21,14 +21,7 @@ def check(
         list[str] | None, typer.Argument(help="The audits to check. Default: all.")
     ] = None,
     config_path: ConfigPath = DEFAULT_PATH,
-    as_of: Annotated[
-        datetime | None,
-        typer.Option(
-            formats=["%Y-%m-%d"],
-            metavar="YYYY-MM-DD",
-            help="The date that queries are given. Default: today in the audit's time zone.",
-        ),
-    ] = None,
+    as_of: AsOf = None,
 ) -> None:
     """Check the config, the connections and the data, without fitting or writing.
 
@@ -48,7 +41,7 @@ def check(
     for problem in problems:
         complain(problem)
     if problems:
-        raise typer.Exit(2)
+        raise typer.Exit(COULD_NOT_RUN)
     show("No problems found.")
 
 

@@ -3,12 +3,11 @@
 import json
 import pkgutil
 from dataclasses import asdict
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
+from fairsoft.cli.options import DEFAULT_PATH, AsOf, ConfigPath
 from fairsoft.cli.terminal import complain
 from fairsoft.config import load_config
 
@@ -26,14 +25,7 @@ def run(
     direct: Annotated[
         bool, typer.Option("--direct", help="Run the same steps without Prefect.")
     ] = False,
-    as_of: Annotated[
-        datetime | None,
-        typer.Option(
-            formats=["%Y-%m-%d"],
-            metavar="YYYY-MM-DD",
-            help="The date that the run stands for. Default: today in the audit's time zone.",
-        ),
-    ] = None,
+    as_of: AsOf = None,
     trial: Annotated[
         bool, typer.Option("--trial", help="Store the run, but not in the latest views or trend.")
     ] = False,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 
-from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
+from fairsoft.cli.options import DEFAULT_PATH, AsOf, ConfigPath
 from fairsoft.cli.terminal import plain, show, table
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
@@ -44,6 +44,7 @@ def sweep(
         typer.Option(metavar="VALUES", help="Such as 0,0.8,0.9. Default: the audit's."),
     ] = None,
     seeds: Seeds = 3,
+    as_of: AsOf = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the page.")
     ] = Path("sweep.html"),
@@ -64,12 +65,13 @@ def sweep(
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise InputError(f"The charts are a web page. Give {output} a name that ends in .html.")
     output.parent.mkdir(parents=True, exist_ok=True)
+    night = as_of and as_of.date()
     try:
         if direct:
-            done = run_sweep(config, audit, grid)
+            done = run_sweep(config, audit, grid, night)
         else:
             done = pkgutil.resolve_name("fairsoft.flows.sweep:launch_sweep")(
-                config_path, audit, grid
+                config_path, audit, grid, night
             )
     except NotStoredError as error:
         _present(error.sweep, output)

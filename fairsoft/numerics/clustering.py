@@ -13,7 +13,7 @@ from fairsoft.numerics.member import Member, Solution
 from fairsoft.numerics.placement import Placement
 from fairsoft.numerics.problem import Batch, Problem
 from fairsoft.numerics.results import Clustering, MemberResult, Model, Scores
-from fairsoft.numerics.rounding import round_cell
+from fairsoft.numerics.rounding import apportion, cell_mass, round_cell
 from fairsoft.numerics.scoring import squared_distance
 from fairsoft.numerics.tilt import entropy
 from fairsoft.numerics.units import Units
@@ -77,14 +77,25 @@ def average(
         shared = np.array([np.minimum(table, mean).sum() for table in tables])
         return shared, mean.sum(axis=1), mean @ records.points[rows]
 
-    def round_labels(places: Ints) -> None:
-        labels[places] = round_cell(responsibilities.take(places, axis=0))
-
     shared, mass, sums = sum_chunks(visit, len(records))
     if placements[0].tilt:
-        map_parallel(round_labels, np.split(batch.order, np.bincount(records.cells).cumsum()[:-1]))
+        _round_labels(batch, responsibilities, labels)
     spread = squared_distance(records.points, mass, sums)
     return Average(responsibilities, labels, uncertainty, shared / len(records), spread)
+
+
+def _round_labels(batch: Batch, responsibilities: Floats, labels: Ints) -> None:
+    cells = np.split(batch.order, np.bincount(batch.records.cells).cumsum()[:-1])
+    counts = None
+    if len(batch.attribute_names) > 1:  # so a group has several cells
+        masses = map_parallel(lambda rows: cell_mass(responsibilities.take(rows, axis=0)), cells)
+        counts = apportion(np.array(masses), batch.records.composition)
+
+    def label(cell: int) -> None:
+        table = responsibilities.take(cells[cell], axis=0)
+        labels[cells[cell]] = round_cell(table, None if counts is None else counts[cell])
+
+    map_parallel(label, range(len(cells)))
 
 
 def _overlaps(placements: Sequence[Placement], records: Units) -> Floats:

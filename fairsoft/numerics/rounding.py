@@ -8,6 +8,7 @@ transport problem, solved by moving records along the cheapest chains between cl
 import heapq
 
 import numpy as np
+from scipy.sparse import csr_array, hstack
 
 from fairsoft.numerics.arrays import Floats, Ints
 from fairsoft.numerics.chunks import map_chunks
@@ -26,15 +27,43 @@ STEPS = 2.0**36
 Moves = list[list[tuple[float, int]]]
 
 
-def round_cell(table: Floats) -> Ints:
-    """Labels for one cell's (records, clusters) responsibilities."""
-    return _round(table)[0]
+def apportion(masses: Floats, composition: csr_array) -> Ints:
+    """Round (cells, clusters) masses up or down so that each group's totals stay close as well.
+
+    Left to itself, every cell rounds towards the same likely clusters, and a group of many
+    cells adds those errors up. So each cell makes up for what its groups are owed so far,
+    attending most to the smallest group.
+    """
+    sizes = masses.sum(axis=1)
+    holds = hstack([composition, np.ones((len(sizes), 1))], format="csr")  # last: everyone
+    attention = 1 / (sizes @ holds)
+    owed = np.zeros((holds.shape[1], masses.shape[1]))
+    counts = np.floor(masses + 1e-9).astype(np.int64)
+    for cell, mass in enumerate(masses):
+        groups = holds.indices[holds.indptr[cell] : holds.indptr[cell + 1]]
+        remainders = mass - counts[cell]
+        claims = attention[groups] @ (owed[groups] + remainders)
+        # No record goes where its cell has next to no mass. Enough clusters always remain.
+        claims[remainders < 0.5 / len(mass)] = -np.inf
+        counts[cell, np.argsort(-claims)[: round(remainders.sum())]] += 1
+        owed[groups] += mass - counts[cell]
+    return counts
 
 
-def _round(table: Floats) -> tuple[Ints, Floats]:
-    """Labels, and prices under which each record's label is its best."""
+def cell_mass(table: Floats) -> Floats:
+    """Each cluster's mass, scaled to make up for rounding in the rows' sums."""
     mass = table.sum(axis=0, dtype=np.float64)
-    mass *= len(table) / mass.sum()
+    return np.asarray(mass * (len(table) / mass.sum()))
+
+
+def round_cell(table: Floats, counts: Ints | None = None) -> Ints:
+    """Labels for one cell's (records, clusters) responsibilities, with `counts` if given."""
+    return _round(table, counts)[0]
+
+
+def _round(table: Floats, counts: Ints | None = None) -> tuple[Ints, Floats]:
+    """Labels, and prices under which each record's label is its best."""
+    mass = cell_mass(table) if counts is None else counts
     least, most = np.floor(mass + 1e-9).astype(np.int64), np.ceil(mass - 1e-9).astype(np.int64)
     if len(table) <= WHOLE_RECORDS:
         return _transport(_in_steps(table), least, most)

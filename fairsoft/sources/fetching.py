@@ -64,9 +64,13 @@ def fetch(config: Config, audit: Audit, as_of: date, problems: list[str]) -> Fet
     requests = []
     with _open(config, audit, as_of, [name for _, name in wanted]) as relation:
         for role, name in wanted:
-            notation = Notation(name, audit.recoding(name), audit.read, relation.decimal_point)
             with noting(problems):
-                requests.append(_Request(role, relation.column(name), notation))
+                column = relation.column(name)
+                # A typed number that is recoded passes through text, always with a decimal point.
+                typed = {"decimal": "."} if column.is_numeric else {}
+                options = audit.read.model_copy(update=typed)
+                notation = Notation(name, audit.recoding(name), options, relation.decimal_point)
+                requests.append(_Request(role, column, notation))
         if not requests:
             raise refusal("The source", problems)
         values = _values(relation, requests)
@@ -104,6 +108,8 @@ def _open(
     if audit.file:
         return open_file(audit.file, audit.read, wanted)
     if audit.table:
-        return open_table(audit.source or config.warehouse, audit.table, config.lock_wait)
+        return open_table(
+            audit.source or config.warehouse, audit.table, config.folder, config.lock_wait
+        )
     assert audit.query
     return open_query(config, audit.source, audit.query, as_of)

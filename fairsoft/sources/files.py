@@ -16,10 +16,17 @@ from fairsoft.sources.workbook import open_sheet
 from fairsoft.warehouse.database import Connection, connect, quoted
 from fairsoft.warehouse.location import IN_MEMORY
 
+# As text, these would only seem to have the wrong encoding.
+UNREAD_SUFFIXES = {".bz2", ".gz", ".ods", ".xls", ".xlsb", ".zip", ".zst"}
+
 
 @contextmanager
 def open_file(path: Path, options: ReadOptions, wanted: Collection[str] = ()) -> Iterator[Relation]:
     """`wanted` names the columns that will be asked for, which tells the header from a title."""
+    if path.suffix.lower() in UNREAD_SUFFIXES:
+        raise InputError(
+            f"{path.name} cannot be read as it is. Unpack it, or save it as CSV or xlsx."
+        )
     paths = _matches(path)
     with TemporaryDirectory(prefix="fairsoft-") as folder, connect(IN_MEMORY) as connection:
         scratch = Path(folder, "copy")

@@ -29,11 +29,15 @@ class Column:
         return f"cast({self.sql} as text)"
 
     @property
+    def is_numeric(self) -> bool:
+        return bool(_NUMBER_TYPE.fullmatch(self.type))
+
+    @property
     def as_number(self) -> str:
         """A double if the column's type is one of number, else text that is yet to be parsed."""
         if self.type in _STEPPING_STONES:
             return f"cast(cast({self.sql} as {_STEPPING_STONES[self.type]}) as float8)"
-        return f"cast({self.sql} as float8)" if _NUMBER_TYPE.fullmatch(self.type) else self.as_text
+        return f"cast({self.sql} as float8)" if self.is_numeric else self.as_text
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def config_for_table(
 ) -> str:
     """A DuckDB file takes the results too. On a server, the login may well be for reading only."""
     table = table or _only_table(location)
-    with open_table(location, table) as relation:
+    with open_table(location, table, folder) as relation:
         guesses = guess(relation, ReadOptions(), protected, needs_key=True)
     return _render(
         name=_audit_name(table.rpartition(".")[2]) or "records",

@@ -23,8 +23,9 @@ _NAME_PART = re.compile(r'"(?P<exact>(?:[^"]|"")+)"|(?P<bare>[^.]+)')
 
 
 @contextmanager
-def open_table(location: Location, table: str, wait: float = 0) -> Iterator[Relation]:
+def open_table(location: Location, table: str, folder: Path, wait: float = 0) -> Iterator[Relation]:
     with connect(location, wait=wait) as connection:
+        _look_for_files_in(folder, connection)  # It may be a view of files.
         sql = _table_sql(table)
         yield Relation(connection, sql, typed_columns(connection, sql))
 
@@ -37,8 +38,7 @@ def open_query(
     # A query of files needs no database, and the warehouse is only created by the first run.
     absent = not (source or location.is_postgres or Path(location.address).exists())
     with connect(IN_MEMORY if absent else location, wait=config.lock_wait) as connection:
-        if not connection.is_postgres:
-            _look_for_files_in(config.folder, connection, query)
+        _look_for_files_in(config.folder, connection, query)
         sql = _subquery(query, _bind(as_of, connection))
         try:
             columns = typed_columns(connection, sql)
@@ -78,8 +78,10 @@ def _subquery(query: str, as_of: str) -> str:
     return f"(\n{statement}\n) as source_rows"
 
 
-def _look_for_files_in(folder: Path, connection: Connection, query: str) -> None:
+def _look_for_files_in(folder: Path, connection: Connection, query: str = "") -> None:
     """DuckDB tries the current folder before its search path, so a namesake there is refused."""
+    if connection.is_postgres:
+        return
     connection.execute("set session file_search_path = $1", [str(folder)])
     for token in _TOKEN.finditer(query):
         path = token["text"] or ""

@@ -4,7 +4,7 @@ import logging
 import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any
 
 from fairsoft.config import Config
@@ -28,11 +28,12 @@ def run_sweep(
     config: Config,
     audit: str,
     grid: Grid,
+    as_of: date | None = None,
     call: Callable[..., Any] = operator.call,
     flow_run_id: str | None = None,
 ) -> Sweep:
     """The flow gives a `call` that makes each step a task."""
-    attempt = steps.begin(config, audit, flow_run_id)
+    attempt = steps.begin(config, audit, as_of, flow_run_id)
     fitter = call(steps.prepare, attempt, grid)
     # One at a time: a large fit uses every core, and small ones mostly hold Python's lock.
     fitted = [call(steps.fit, fitter, n_clusters) for n_clusters in _with_progress(grid.clusters)]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from datetime import date
 
 import polars as pl
 
@@ -21,12 +22,12 @@ from fairsoft.warehouse.schema import writing
 logger = logging.getLogger(__name__)
 
 
-def begin(config: Config, audit: str, flow_run_id: str | None) -> Attempt:
+def begin(config: Config, audit: str, as_of: date | None, flow_run_id: str | None) -> Attempt:
     if not config.audit(audit).features:
         raise InputError(
             f"Audit {audit!r} has no features. List the numeric columns to cluster on."
         )
-    return audit_steps.begin(config, Request(audit, flow_run_id=flow_run_id))
+    return audit_steps.begin(config, Request(audit, as_of, flow_run_id=flow_run_id))
 
 
 def prepare(attempt: Attempt, grid: Grid) -> Fitter:

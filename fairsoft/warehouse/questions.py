@@ -15,7 +15,15 @@ def ask(warehouse: Location, sql: str, wait: float) -> pl.DataFrame:
             # Some table functions, such as those for logging, write files from within a SELECT.
             connection.execute("set enable_external_access = false")
         # PostgreSQL's driver puts the text in brackets, so it must end in no semicolon or comment.
-        return connection.query(sql.rstrip("; \t\r\n") + "\n")
+        try:
+            return connection.query(sql.rstrip("; \t\r\n") + "\n")
+        except InputError as error:
+            if not str(error).startswith("Permission Error"):
+                raise
+    raise InputError(
+        f"fairsoft sql reads no file but the warehouse. To join other files, open {warehouse} in "
+        "DuckDB's own client."
+    )
 
 
 def _check_is_one_select(sql: str) -> None:

@@ -1,12 +1,13 @@
 import json
 import pickle
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
 from fairsoft.audit import steps
 from fairsoft.audit.direct import run_audit
 from fairsoft.audit.request import Request
+from fairsoft.errors import InputError
 from fairsoft.numerics.settings import Settings
 from tests.audit.harness import FITTED, QUICK, night, people
 
@@ -96,3 +97,13 @@ def test_an_interrupted_run_is_recorded_and_stops(site, monkeypatch):
 def test_a_mistyped_warehouse_is_not_created(site, tmp_path):
     assert "does not exist" in site.attempt().error
     assert not list(tmp_path.iterdir())
+
+
+def test_a_date_that_the_source_cannot_speak_for_is_noted_or_refused(site):
+    site.load(people())
+    assert "its source takes no date" in site.run().notes[-1]
+    assert not site.run(table=None, query="select * from people where $as_of is not null").notes
+    soon = date.today() + timedelta(days=30)
+    assert "dated ahead" in run_audit(site.config(), Request("people", soon)).notes[-1]
+    with pytest.raises(InputError, match="over a year ahead"):
+        run_audit(site.config(), Request("people", date(2620, 1, 1)))

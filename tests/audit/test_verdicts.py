@@ -191,3 +191,9 @@ def test_the_worst_exit_status_wins(verdicts, status):
         for verdict in verdicts
     ]
     assert worst_exit_status(outcomes) == status
+
+
+def test_a_segmentation_that_has_collapsed_to_one_segment_is_no_pass(site):
+    site.load(people().with_columns(segment=pl.lit("a")))
+    outcome = site.run()
+    assert (outcome.verdict, "one label" in outcome.reasons[0]) == ("warn", True)

@@ -67,8 +67,8 @@ def mixture():
 
     fit = fitter(features, sex, n_runs=1)
     cost = compare("one run with fairlets", fit, sex, seconds).scores_.fairlet_cost
-    passes = 4 * blocked.LEAST_PASSES
-    with patch.multiple(blocked, LEAST_PASSES=passes, MOST_PASSES=passes):
+    passes = 3 * blocked.default_passes(len(features))
+    with patch.object(blocked, "default_passes", lambda _: passes):
         longer = fit().scores_.fairlet_cost
     print(f"    fairlet cost over that of {passes} passes: {cost / longer:.3f}")
 

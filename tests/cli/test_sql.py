@@ -111,3 +111,9 @@ def test_a_reader_that_leaves_early_causes_no_traceback_and_no_failed_verdict():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 2)
+
+
+def test_reading_another_file_is_refused_with_the_way_round(tmp_path):
+    (tmp_path / "other.csv").write_text("a\n1\n")
+    result = sql(f"select * from read_csv('{tmp_path}/other.csv')")
+    assert (result.exit_code, "DuckDB's own client" in result.stderr) == (2, True)

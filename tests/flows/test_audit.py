@@ -7,12 +7,12 @@ from collections import Counter
 from contextlib import ExitStack
 
 import pytest
-from fairsoft.flows.audit import run_audit
 
 from fairsoft.audit import direct, steps
 from fairsoft.audit.request import Request
 from fairsoft.config import load_config
 from fairsoft.errors import UnavailableError
+from fairsoft.flows.audit import run_audit
 from tests.audit.harness import counted, night, two_segments
 from tests.flows.harness import MODEL, audit, until
 
@@ -190,6 +190,15 @@ def test_results_outlast_a_lock_and_are_published_once(project):
         (blocked.run_id, "completed"),
         (following.run_id, "completed"),
     ]
+
+
+def test_a_failed_verdict_is_told_even_if_its_results_must_wait(project, webhook):
+    project.load(two_segments(100))
+    project.configure("lock_wait = 0.1", webhook.line, audit())
+    with project.held(read_only=True):
+        run(project)
+    events = [call["event"] for call in webhook.calls]
+    assert events == ["fairsoft.verdict.fail", "fairsoft.run.broken"]
 
 
 def test_a_warehouse_of_a_newer_fairsoft_is_refused_untouched(project):

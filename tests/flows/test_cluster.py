@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from fairsoft.flows.audit import run_audit
 
 from fairsoft.audit import direct
 from fairsoft.audit.request import Request
 from fairsoft.config import load_config
+from fairsoft.flows.audit import run_audit
 from tests.audit.harness import night
 from tests.flows.harness import MODEL, PATIENCE, Project, audit
 

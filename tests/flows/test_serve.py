@@ -5,13 +5,13 @@ from datetime import UTC, date, datetime
 from uuid import uuid4
 
 import pytest
-from fairsoft.flows.deployed import request_of
-from fairsoft.flows.deployments import deployments_of
 from prefect.client.schemas.objects import FlowRun
 from prefect.workers.process import ProcessWorker
 
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
+from fairsoft.flows.deployed import request_of
+from fairsoft.flows.deployments import deployments_of
 from tests.audit.harness import two_segments
 from tests.flows.harness import MODEL, alive, audit, until
 
@@ -123,3 +123,9 @@ def test_a_scheduled_run_has_its_own_night_and_the_configs_values(project):
     assert (scheduled.as_of, scheduled.model, scheduled.trial) == (date(2024, 3, 2), None, False)
     by_hand = request_of(config, run)
     assert (by_hand.model.n_clusters, by_hand.model.n_runs, by_hand.trial) == (7, 2, True)
+
+
+def test_a_schedule_that_prefect_cannot_follow_is_refused_by_name(project):
+    project.configure(audit(more='schedule = "0 2 LW * *"'))
+    with pytest.raises(InputError, match="cannot follow the schedule '0 2 LW"):
+        deployments_of(load_config(project.path), project.path)

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, milp
 
+from fairsoft import FairSoftClustering
 from fairsoft.numerics import rounding
 from tests.generated import generators
 
@@ -52,3 +53,15 @@ def test_near_ties_do_not_send_records_round_in_circles(noise):
     table = rng.dirichlet(np.ones(10)) + noise * rng.random((2000, 10))
     labels = rounding.round_cell(table)
     assert np.abs(np.bincount(labels, minlength=10) - table.sum(axis=0)).max() < 1
+
+
+@pytest.mark.parametrize("fairlets", ["none", "mwd"])
+def test_errors_do_not_add_up_over_a_groups_many_cells(fairlets):
+    rng = np.random.default_rng(0)
+    groups = rng.integers([2, 16, 12], size=(3000, 3))
+    features = rng.normal(size=(3000, 2)) + groups[:, :1]
+    model = FairSoftClustering(8, fairlets=fairlets).fit(features, sensitive_features=groups)
+    errors = np.eye(8)[model.labels_] - model.responsibilities_
+    # A group spans 24 to 192 cells, each of which may be a record off.
+    for column in groups.T:
+        assert max(np.abs(errors[column == g].sum(axis=0)).max() for g in set(column)) < 3

@@ -180,3 +180,17 @@ def test_cells_keep_their_precision_and_whole_numbers_have_no_point(read_sheets)
     assert records.keys.to_list() == ["1", "2"]
     assert records.features.tolist() == [[1e-12], [0.5]]
     assert records.attributes[0].groups == ("1", "2")
+
+
+def test_typed_numbers_keep_their_decimals_whatever_the_decimal_mark_of_text(read, tmp_path):
+    frame = pl.DataFrame({"id": [1, 2, 3], "x": [49.549, 1.125, -1], "sex": ["f", "m", "f"]})
+    frame.write_parquet(tmp_path / "people.parquet")
+    options = {"decimal": ",", "missing": ["-1"]}
+    records = read(file="people.parquet", read=options, missing_features="drop")
+    assert records.features.ravel().tolist() == [49.549, 1.125]
+
+
+@pytest.mark.parametrize("name", ["people.csv.gz", "people.xls"])
+def test_a_packed_or_old_file_is_refused_by_its_kind(read_text, name):
+    with pytest.raises(InputError, match="Unpack it, or save it as CSV"):
+        read_text(b"\x1f\x8b\x08", file=name)

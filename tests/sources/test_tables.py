@@ -5,6 +5,7 @@ import pytest
 
 from fairsoft.errors import InputError
 from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.location import Location
 
 PEOPLE = "create table people as select * from (values (2, 20, 'm'), (1, 10, 'f')) t(id, x, sex)"
 
@@ -171,3 +172,12 @@ def test_an_identifier_is_refused_before_the_source_is_read_to_its_end(read, pre
     )
     with pytest.raises(InputError, match=r"'sex' .* the limit is 250"):
         read(database, table="endless")
+
+
+def test_a_view_of_a_file_finds_it_beside_the_config(read, tmp_path, monkeypatch):
+    (tmp_path / "people.csv").write_text("id,x,sex\n1,2.5,f\n")
+    with monkeypatch.context() as inside:
+        inside.chdir(tmp_path)
+        with connect(Location(str(tmp_path / "warehouse.duckdb")), write=True) as connection:
+            connection.execute("create view people as from read_csv('people.csv')")
+    assert read(table="people").features.tolist() == [[2.5]]

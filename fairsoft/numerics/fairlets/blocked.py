@@ -5,6 +5,7 @@ raise the cost.
 """
 
 import logging
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,9 +24,6 @@ log = logging.getLogger(__name__)
 MOST_BLOCK_FAIRLETS, LEAST_BLOCK_FAIRLETS = 32, 4
 # A record's time goes as the fairlets' size times the square of their number. This bounds it.
 BLOCK_EFFORT = 8_192
-# Small tables can afford many passes. Passes times records is about this, within these limits.
-RECORD_PASSES = 400_000
-LEAST_PASSES, MOST_PASSES = 8, 24
 BLOCKS_PER_TASK = 16
 PROGRESS_RECORDS = 200_000
 
@@ -40,7 +38,7 @@ def blocked_hubs(
 ) -> Ints:
     """For each record, the record at the middle of its fairlet."""
     if passes is None:
-        passes = int(np.clip(RECORD_PASSES // len(points), LEAST_PASSES, MOST_PASSES))
+        passes = default_passes(len(points))
     ratio = max(side.sum(), (~side).sum()) / min(side.sum(), (~side).sum())
     width = int(np.clip((BLOCK_EFFORT / ratio) ** 0.5, LEAST_BLOCK_FAIRLETS, MOST_BLOCK_FAIRLETS))
     hubs = np.empty(len(points), dtype=np.int64)
@@ -64,6 +62,13 @@ def blocked_hubs(
             log.info("Improving fairlets: pass %d of %d", done + 1, passes)
         solve(_regrouped_blocks(places, numbered(hubs), width, rng))
     return hubs
+
+
+def default_passes(n_records: int) -> int:
+    """At least 8. Small tables can afford more, and large ones need two more for each doubling."""
+    affordable = min(400_000 // n_records, 24)
+    needed = 8 + int(2 * math.log2(max(n_records / 100_000, 1)))
+    return max(affordable, needed)
 
 
 def _feasible_blocks(
