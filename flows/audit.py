@@ -16,6 +16,8 @@ from fairsoft.audit.outcome import Outcome
 from fairsoft.audit.request import Request
 from fairsoft.config import Config, load_config
 from fairsoft.errors import FairsoftError
+from fairsoft.numerics.member import Member
+from fairsoft.numerics.problem import Problem
 
 from .alerts import alert
 from .artifacts import attach
@@ -31,7 +33,7 @@ FLOW_NAME = "fairsoft-audit"
 def conduct(config: Config, request: Request) -> Outcome:
     """The body of a flow. An audit that cannot run gives a failed outcome."""
     attempt = steps.begin(config, replace(request, flow_run_id=this_run.id))
-    on_cluster = partial(run_task, fit_on_cluster, config.dask) if config.dask else None
+    on_cluster = partial(_fit_on, config.dask) if config.dask else None
     assessment = None
     try:
         assessment = sequence.assess(attempt, run_task, on_cluster)
@@ -46,6 +48,10 @@ def conduct(config: Config, request: Request) -> Outcome:
     if outcome.status == "completed":
         run_task(attach, config, outcome)
     return outcome
+
+
+def _fit_on(scheduler: str, problem: Problem) -> list[Member]:
+    return run_task(fit_on_cluster, scheduler, problem)
 
 
 def record_interruption(config: Config, request: Request, run: FlowRun, state: State[Any]) -> None:

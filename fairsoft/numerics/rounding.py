@@ -38,7 +38,7 @@ def apportion(masses: Floats, composition: csr_array) -> Ints:
     holds = hstack([composition, np.ones((len(sizes), 1))], format="csr")  # last: everyone
     attention = 1 / (sizes @ holds)
     owed = np.zeros((holds.shape[1], masses.shape[1]))
-    counts = np.floor(masses + 1e-9).astype(np.int64)
+    counts: Ints = np.floor(masses + 1e-9).astype(np.int64)
     for cell, mass in enumerate(masses):
         groups = holds.indices[holds.indptr[cell] : holds.indptr[cell + 1]]
         remainders = mass - counts[cell]
