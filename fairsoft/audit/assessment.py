@@ -34,7 +34,7 @@ class Assessment:
         changes = provenance.changes(baseline.run, attempt) if baseline else None
         found = examine(attempt, records, clustering, baseline, changes)
         audited = audited_model(records)
-        reasons = _in_reading_order(attempt, records, found, audited)
+        reasons = _in_reading_order(records, found, audited)
         details = list(findings_rows(records, clustering, found, attempt.audit.min_group_size))
         run = provenance.run_row(attempt) | {
             "status": "completed",
@@ -83,7 +83,7 @@ class Assessment:
 
 
 def _in_reading_order(
-    attempt: Attempt, records: Records, found: dict[str, Findings], audited: str
+    records: Records, found: dict[str, Findings], audited: str
 ) -> list[tuple[str | None, Reason]]:
     """Each reason with its model: the audited one's, the notes on the input, then the others'."""
 
@@ -92,4 +92,4 @@ def _in_reading_order(
         return [(model, reason) for reason in ordered]
 
     others = [pair for model in found if model != audited for pair in of(model)]
-    return [*of(audited), *((None, note) for note in input_notes(attempt, records)), *others]
+    return [*of(audited), *((None, note) for note in input_notes(records)), *others]

@@ -60,7 +60,7 @@ def examine(
         rounded = name == "fair" and audit.model is not None and audit.model.min_balance > 0
         evidence = gather_evidence(segments, records.attributes, audit, rounded=rounded)
         reasons = [r for each in evidence for r in attribute_reasons(each, segments, audit)]
-        reasons += model_notes(name, segments)
+        reasons += model_notes(name, segments, evidence)
 
         drift = []
         if baseline and previous:

@@ -9,7 +9,6 @@ import polars as pl
 
 from fairsoft.audit.drift import Drift
 from fairsoft.audit.evidence import Evidence
-from fairsoft.audit.request import Attempt
 from fairsoft.audit.segments import Segments
 from fairsoft.audit.verdicts import TOLERANCE, Verdict, figure, limits
 from fairsoft.config import Audit
@@ -63,11 +62,12 @@ def drift_reason(drift: Drift, allowed: float, since: date, changes: str | None)
     return Reason(Verdict.WARN, "drift", message, drift.attribute)
 
 
-def model_notes(name: str, segments: Segments) -> Iterator[Reason]:
+def model_notes(name: str, segments: Segments, evidence: list[Evidence]) -> Iterator[Reason]:
     if segments.labels.min() == segments.labels.max():
         message = f"The {name} model gives all records one label, so that says nothing of fairness."
-        # Probabilities still tell records apart when all have the same likeliest cluster.
-        yield Reason(Verdict.WARN if segments.n_clusters == 1 else None, "coverage", message)
+        # A single cluster would pass any comparison of groups.
+        passes_unearned = segments.n_clusters == 1 and any(e.judged.any() for e in evidence)
+        yield Reason(Verdict.WARN if passes_unearned else None, "coverage", message)
     if segments.fit is not None and not segments.fit.converged:
         members = segments.fit.members
         message = (
@@ -78,7 +78,7 @@ def model_notes(name: str, segments: Segments) -> Iterator[Reason]:
         yield Reason(None, "convergence", message)
 
 
-def input_notes(attempt: Attempt, records: Records) -> Iterator[Reason]:
+def input_notes(records: Records) -> Iterator[Reason]:
     for note in records.notes:
         yield Reason(None, "input", note)
     if records.n_dropped:
@@ -91,21 +91,6 @@ def input_notes(attempt: Attempt, records: Records) -> Iterator[Reason]:
                 f"{attribute.n_unknown:,} of {len(records.keys):,}."
             )
             yield Reason(None, "coverage", message, attribute.name)
-    yield from _date_notes(attempt)
-
-
-def _date_notes(attempt: Attempt) -> Iterator[Reason]:
-    """A day either way is ordinary for a job that runs at night."""
-    days_ahead = (attempt.as_of - attempt.today).days
-    if days_ahead > 1 and not attempt.request.trial:
-        message = f"This run is dated ahead, so it stays the latest until {attempt.as_of}."
-        yield Reason(None, "input", message)
-    if days_ahead < -1 and "$as_of" not in (attempt.audit.query or ""):
-        message = (
-            f"This run stands for {attempt.as_of}, but its source takes no date and was read as it "
-            f"was on {attempt.today}."
-        )
-        yield Reason(None, "input", message)
 
 
 def _disparities(evidence: Evidence, segments: Segments, audit: Audit) -> Iterator[Reason]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import date, datetime
-from zoneinfo import ZoneInfo
 
 from fairsoft.config import Audit, Config
 from fairsoft.numerics.settings import Settings
@@ -27,7 +26,3 @@ class Attempt:
     audit: Audit  # with the request's model settings
     as_of: date
     started_at: datetime
-
-    @property
-    def today(self) -> date:
-        return self.started_at.astimezone(ZoneInfo(self.audit.timezone)).date()

@@ -52,7 +52,9 @@ def begin(config: Config, request: Request) -> Attempt:
 
 def read(attempt: Attempt) -> Records:
     logger.info("Reading %s as of %s", attempt.request.audit, attempt.as_of)
-    return read_records(attempt.config, attempt.request.audit, attempt.as_of)
+    records = read_records(attempt.config, attempt.request.audit, attempt.as_of)
+    _warn_of_doubtful_date(attempt)
+    return records
 
 
 def recall(attempt: Attempt, records: Records) -> Baseline | None:
@@ -141,6 +143,16 @@ def record_failure(attempt: Attempt, error: BaseException) -> Outcome:
 def is_kept(attempt: Attempt) -> bool:
     """Whether its finished results are on disk, for a later run to publish."""
     return attempt.run_id in Spool.of(attempt.config.warehouse).run_ids()
+
+
+def _warn_of_doubtful_date(attempt: Attempt) -> None:
+    """A day either way is ordinary, given time zones and a job that runs at night."""
+    as_of = attempt.as_of
+    days_ahead = (as_of - attempt.started_at.date()).days
+    if days_ahead > 1 and not attempt.request.trial:
+        logger.warning("This run is dated ahead, so it stays the latest until %s.", as_of)
+    if days_ahead < -1 and "$as_of" not in (attempt.audit.query or ""):
+        logger.warning("The source takes no $as_of, so today's rows will stand for %s.", as_of)
 
 
 def _needs_failure_row(attempt: Attempt) -> bool:

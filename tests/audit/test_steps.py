@@ -99,11 +99,14 @@ def test_a_mistyped_warehouse_is_not_created(site, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_date_that_the_source_cannot_speak_for_is_noted_or_refused(site):
+def test_a_doubtful_date_is_warned_of_or_refused(site, caplog):
     site.load(people())
-    assert "its source takes no date" in site.run().notes[-1]
-    assert not site.run(table=None, query="select * from people where $as_of is not null").notes
+    dated = site.config(table=None, query="select * from people where $as_of is not null")
     soon = date.today() + timedelta(days=30)
-    assert "dated ahead" in run_audit(site.config(), Request("people", soon)).notes[-1]
+    for config, day in (dated, night(1)), (site.config(), night(1)), (dated, soon):
+        steps.read(steps.begin(config, Request("people", day)))
+    undated, ahead = (record.message for record in caplog.records if record.levelname == "WARNING")
+    assert "today's rows will stand for 2024-03-01" in undated
+    assert "dated ahead" in ahead
     with pytest.raises(InputError, match="over a year ahead"):
-        run_audit(site.config(), Request("people", date(2620, 1, 1)))
+        steps.begin(dated, Request("people", date(2620, 1, 1)))
