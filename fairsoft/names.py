@@ -1,4 +1,4 @@
-"""Names as people type them."""
+"""Names as people type them, and counts as they read them."""
 
 import difflib
 import unicodedata
@@ -15,3 +15,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     spellings = {column_key(name): name for name in known}
     close = difflib.get_close_matches(column_key(word), spellings, n=1)
     return f"Did you mean {spellings[close[0]]!r}?" if close else ""
+
+
+def counted(count: int, noun: str = "record") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,6 +3,7 @@
 The most likely cluster is not fair. So within each cell, each cluster gets its soft mass rounded
 up or down, and among such labellings the one with the most probability is chosen. That is a
 transport problem, solved by moving records along the cheapest chains between clusters.
+Where a group spans several cells, `apportion` first decides which masses go up.
 """
 
 import heapq

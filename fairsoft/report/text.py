@@ -3,6 +3,7 @@
 import math
 
 from fairsoft.audit.verdicts import figure
+from fairsoft.names import counted
 
 MISSING = "–"
 
@@ -23,7 +24,7 @@ def percent(share: float | None) -> str:
 
 
 def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".strip()
+    return counted(number, noun) if noun else f"{number:,}"
 
 
 def amount(value: float | None, spread: float | None = None) -> str:

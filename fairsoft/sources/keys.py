@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 
 from fairsoft.errors import InputError
+from fairsoft.names import counted
 from fairsoft.numerics.arrays import Ints
-from fairsoft.sources.values import counted, examples
+from fairsoft.sources.values import examples
 
 
 def row_numbers(count: int) -> pl.Series:

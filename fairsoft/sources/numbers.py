@@ -6,7 +6,8 @@ import polars as pl
 
 from fairsoft.config import ReadOptions, Recode
 from fairsoft.errors import InputError
-from fairsoft.sources.values import ALWAYS_MISSING, MISSING_MARKS, counted, examples, folded
+from fairsoft.names import counted
+from fairsoft.sources.values import ALWAYS_MISSING, MISSING_MARKS, examples, folded
 
 
 @dataclass(frozen=True)

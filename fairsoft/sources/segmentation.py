@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 
 from fairsoft.errors import InputError
+from fairsoft.names import counted
 from fairsoft.numerics.arrays import Floats
 from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.sources.categories import Categories
 from fairsoft.sources.records import Segmentation
-from fairsoft.sources.values import counted, examples
+from fairsoft.sources.values import examples
 
 # Rounding to two decimals moves each probability by up to this much.
 ROUNDING = 0.005

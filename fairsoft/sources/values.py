@@ -32,7 +32,3 @@ def examples(values: pl.Series) -> str:
     distinct = values.unique(maintain_order=True).head(N_EXAMPLES + 1).to_list()
     shown = [repr((value or "")[:LONGEST_EXAMPLE]) for value in distinct[:N_EXAMPLES]]
     return ", ".join(shown + ["..."] * (len(distinct) > N_EXAMPLES))
-
-
-def counted(count: int, noun: str = "record") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -12,8 +12,8 @@ from fairsoft.audit.evidence import judged_groups
 from fairsoft.audit.request import Attempt, Request
 from fairsoft.config import Config
 from fairsoft.errors import InputError
+from fairsoft.names import counted
 from fairsoft.numerics.settings import Settings
-from fairsoft.sources.values import counted
 from fairsoft.sweep.fitting import LARGE_TABLE, Fitted, Fitter
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.results import Sweep
