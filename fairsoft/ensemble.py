@@ -8,8 +8,8 @@ import numpy as np
 from fairsoft.errors import InputError
 from fairsoft.inputs import as_responsibilities
 from fairsoft.numerics.alignment import align
-from fairsoft.numerics.arrays import Floats
-from fairsoft.numerics.tilt import entropy
+from fairsoft.numerics.balance.tilt import entropy
+from fairsoft.numerics.blocks import Floats
 
 __all__ = ["combine", "uncertainty"]
 

@@ -15,14 +15,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fairsoft.errors import InputError
 from fairsoft.inputs import as_attributes
-from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.chunks import map_parallel
+from fairsoft.numerics.balance.projection import Placement
+from fairsoft.numerics.blocks import Floats, Ints, map_parallel
 from fairsoft.numerics.clustering import Average, average, combine_members
 from fairsoft.numerics.groups import Attribute, intersect
 from fairsoft.numerics.member import Member, fit_member
-from fairsoft.numerics.placement import Placement
 from fairsoft.numerics.problem import Batch, Problem
-from fairsoft.numerics.settings import Covariance, FairletMethod, Scale, Settings, Solver
+from fairsoft.settings import Covariance, FairletMethod, Scale, Settings, Solver
 
 FLOAT_TYPES = [np.float64, np.float32]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fairsoft.errors import InputError
-from fairsoft.numerics.arrays import Floats, Ints
+from fairsoft.numerics.blocks import Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN, Attribute
 
 # Probabilities printed with three decimals still pass.

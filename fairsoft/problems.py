@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from fairsoft.errors import InputError
-from fairsoft.names import suggestion
+from fairsoft.text import suggestion
 
 # Where pydantic's words are Python's and not TOML's.
 PLAIN_WORDS = {

@@ -24,7 +24,7 @@ from fairsoft.audit.request import Request
 from fairsoft.config import DEFAULT_PATH, Config, load_config
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CLUSTERS
-from fairsoft.numerics.settings import FairletMethod
+from fairsoft.settings import FairletMethod
 
 from .alerts import alert
 from .audit import FLOW_NAME, conduct, record_interruption

@@ -9,7 +9,7 @@ from prefect.runtime import flow_run as this_run
 from fairsoft.config import load_config
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.results import Sweep
-from fairsoft.sweep.running import run_sweep
+from fairsoft.sweep.run import run_sweep
 
 from .audit import run_name
 from .connection import any_server

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from fairsoft.location import Location
 from fairsoft.warehouse.database import connect
-from fairsoft.warehouse.location import Location
 
 os.environ.update(
     DO_NOT_TRACK="1",

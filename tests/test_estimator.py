@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from fairsoft import FairSoftClustering
 from fairsoft.errors import InputError
-from fairsoft.numerics.settings import Settings
+from fairsoft.settings import Settings
 from tests.generated import naive_balance, wage_gap
 
 FEATURES, GROUPS = wage_gap()

@@ -13,7 +13,7 @@ from fairsoft.audit.tables import findings_rows, rows
 from fairsoft.audit.verdicts import Verdict
 from fairsoft.numerics.results import Clustering
 from fairsoft.sources.records import Records
-from fairsoft.warehouse.results import Results
+from fairsoft.warehouse.publishing import Results
 
 GRAVEST_FIRST = (*Verdict, None)
 

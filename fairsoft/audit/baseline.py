@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from fairsoft.numerics.arrays import Floats, Ints
+from fairsoft.numerics.blocks import Floats, Ints
 from fairsoft.warehouse.history import StoredRun
 
 ABSENT = -1

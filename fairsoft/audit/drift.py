@@ -10,7 +10,7 @@ from fairsoft.audit.baseline import PreviousModel
 from fairsoft.audit.evidence import Evidence
 from fairsoft.audit.segments import Segments, crosstab
 from fairsoft.audit.verdicts import TOLERANCE
-from fairsoft.numerics.arrays import Floats
+from fairsoft.numerics.blocks import Floats
 
 
 @dataclass(frozen=True)

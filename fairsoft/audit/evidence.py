@@ -12,8 +12,7 @@ from fairsoft.audit.segments import Segments
 from fairsoft.audit.verdicts import cell_verdict
 from fairsoft.config import Audit
 from fairsoft.numerics import fairness
-from fairsoft.numerics.arrays import Bools, Floats
-from fairsoft.numerics.chunks import sum_chunks
+from fairsoft.numerics.blocks import Bools, Floats, sum_chunks
 from fairsoft.numerics.groups import Attribute
 
 

@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from fairsoft.numerics.arrays import Bools, Floats, Ints
-from fairsoft.numerics.chunks import sum_chunks
+from fairsoft.numerics.blocks import Bools, Floats, Ints, sum_chunks
 from fairsoft.numerics.groups import Attribute
 
 # A weaker proxy accounts for under 4% of a feature's variance.

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainccinv, betaincinv
 
-from fairsoft.numerics.arrays import Bools, Floats
+from fairsoft.numerics.blocks import Bools, Floats
 
 # Equal probabilities for everyone have no variance, but the bounds need a finite count.
 LEAST_DISPERSION = 1e-3

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 
 from fairsoft.config import Audit, Config
-from fairsoft.numerics.settings import Settings
+from fairsoft.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import entr
 
-from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.chunks import map_chunks
+from fairsoft.numerics.blocks import Floats, Ints, map_chunks
 from fairsoft.numerics.results import Model
 from fairsoft.sources.records import Segmentation
 

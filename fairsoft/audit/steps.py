@@ -27,7 +27,7 @@ from fairsoft.sources import read_records
 from fairsoft.sources.records import Records
 from fairsoft.warehouse import history, publishing
 from fairsoft.warehouse.database import connect
-from fairsoft.warehouse.spool import Spool
+from fairsoft.warehouse.publishing import Spool
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from fairsoft.audit.segments import Segments, crosstab
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.results import Clustering, MemberResult, Scores
 from fairsoft.sources.records import Records
-from fairsoft.warehouse.results import Rows
+from fairsoft.warehouse.publishing import Rows
 
 Row = dict[str, Any]
 

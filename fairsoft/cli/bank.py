@@ -6,8 +6,8 @@ from datetime import date
 import numpy as np
 import polars as pl
 
+from fairsoft.location import Location
 from fairsoft.warehouse.database import connect
-from fairsoft.warehouse.location import Location
 
 N_CUSTOMERS = 3_000
 NEW_EACH_NIGHT = 20

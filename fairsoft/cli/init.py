@@ -12,8 +12,8 @@ from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
 from fairsoft.cli.terminal import show
 from fairsoft.config import Origin
 from fairsoft.errors import InputError
+from fairsoft.location import Location
 from fairsoft.problems import explain, refusal
-from fairsoft.warehouse.location import Location
 
 DUCKDB_SUFFIXES = {".duckdb", ".ddb", ".db"}
 

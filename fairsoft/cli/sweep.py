@@ -12,9 +12,9 @@ from fairsoft.cli.terminal import plain, show, table
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CLUSTERS
-from fairsoft.names import suggestion
-from fairsoft.numerics.settings import FairletMethod
+from fairsoft.settings import FairletMethod
 from fairsoft.sweep.grid import BLIND, Grid
+from fairsoft.text import suggestion
 
 if TYPE_CHECKING:
     from fairsoft.sweep.results import Sweep
@@ -56,7 +56,7 @@ def sweep(
 
     The results are stored apart from the nightly history, printed, and drawn on one page.
     """
-    from fairsoft.sweep.running import NotStoredError, run_sweep
+    from fairsoft.sweep.run import NotStoredError, run_sweep
 
     grid = Grid(_counts(clusters), seeds, _methods(methods), _balances(min_balance))
     config = load_config(config_path)
@@ -95,7 +95,7 @@ def reproduce(
 
     Exit status: 0 within tolerance, 1 outside it, 2 could not run.
     """
-    from fairsoft.sweep import reproduction
+    from fairsoft.paper import reproduction
 
     done = reproduction.reproduce(folder, _counts(clusters), seeds, output)
     for title, header, rows in done.tables():

@@ -17,8 +17,8 @@ from pydantic import (
 from fairsoft.config.fields import Names, Share, Table, Value, distinct, refuse
 from fairsoft.config.origin import Origin
 from fairsoft.limits import MAX_CLUSTERS, MAX_FEATURES
-from fairsoft.names import column_key, suggestion
-from fairsoft.numerics.settings import Settings
+from fairsoft.settings import Settings
+from fairsoft.text import column_key, suggestion
 
 
 def _text_or_number(value: object) -> object:

@@ -16,8 +16,8 @@ from pydantic import (
     ValidationInfo,
 )
 
-from fairsoft.names import column_key
-from fairsoft.warehouse.location import Location
+from fairsoft.location import Location
+from fairsoft.text import column_key
 
 
 def _from_environment(value: object) -> object:

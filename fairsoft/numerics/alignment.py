@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from fairsoft.numerics.arrays import Floats, Ints
+from fairsoft.numerics.blocks import Floats, Ints
 
 
 def best_order(overlap: Floats) -> Ints:

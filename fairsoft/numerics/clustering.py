@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fairsoft.numerics.alignment import align, best_order
-from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.chunks import map_parallel, serial_blas, sum_chunks
+from fairsoft.numerics.balance.projection import Placement
+from fairsoft.numerics.balance.rounding import apportion, cell_mass, round_cell
+from fairsoft.numerics.balance.tilt import entropy
+from fairsoft.numerics.blocks import Floats, Ints, map_parallel, serial_blas, sum_chunks
 from fairsoft.numerics.member import Member, Solution
-from fairsoft.numerics.placement import Placement
 from fairsoft.numerics.problem import Batch, Problem
 from fairsoft.numerics.results import Clustering, MemberResult, Model, Scores
-from fairsoft.numerics.rounding import apportion, cell_mass, round_cell
 from fairsoft.numerics.scoring import squared_distance
-from fairsoft.numerics.tilt import entropy
 from fairsoft.numerics.units import Units
 
 # Overlaps measured on this many evenly spaced records are accurate to a few in a thousand.

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
-from fairsoft.numerics.arrays import Floats
-from fairsoft.numerics.chunks import CHUNK_ROWS, map_chunks, sum_chunks
-from fairsoft.numerics.constraints import Promise
+from fairsoft.numerics.balance.constraints import Promise
+from fairsoft.numerics.balance.projection import Dual, Search
+from fairsoft.numerics.balance.tilt import shifted, softmax, tiltable_log_odds
+from fairsoft.numerics.blocks import CHUNK_ROWS, Floats, map_chunks, sum_chunks
 from fairsoft.numerics.mixture import Family, Mixture, monomials, n_monomials
-from fairsoft.numerics.projection import Dual, Search
-from fairsoft.numerics.settings import Settings
-from fairsoft.numerics.tilt import shifted, softmax, tiltable_log_odds
 from fairsoft.numerics.units import Units
+from fairsoft.settings import Settings
 
 SEEDING_STEPS = 10
 # The next step corrects what is left, and the projection after the last step is exact.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from fairsoft.numerics.arrays import Bools, Floats, Ints
+from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.groups import Attribute
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_GROUPS
-from fairsoft.numerics.arrays import Ints
+from fairsoft.numerics.blocks import Bools, Floats, Ints
 
 UNKNOWN = -1
 CROSS = " x "
@@ -38,6 +38,15 @@ class Attribute:
     @property
     def n_unknown(self) -> int:
         return len(self.codes) - int(self.counts.sum())
+
+
+def judged_groups(sizes: Ints | Floats, min_group_size: int) -> Bools:
+    """The groups that are large enough, provided that there are two to compare.
+
+    These are the groups that a verdict is about, and those that a fair fit keeps balanced.
+    """
+    large = sizes >= min_group_size
+    return np.asarray(large & (large.sum() >= 2))
 
 
 def combinations(columns: Sequence[Ints]) -> tuple[Ints, Ints]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fairsoft.numerics.arrays import Floats
-from fairsoft.numerics.chunks import map_parallel, serial_blas
+from fairsoft.numerics.balance.projection import Fairlets, Placement
+from fairsoft.numerics.blocks import Floats, map_parallel, serial_blas
 from fairsoft.numerics.em import Fit, fit_mixture, seed_mixture
 from fairsoft.numerics.fairlets.centres import fairlet_cost, fairlet_log_likelihood, fairlet_medoids
 from fairsoft.numerics.fairlets.decomposition import decompose, pairing_metric
 from fairsoft.numerics.mixture import n_monomials
-from fairsoft.numerics.placement import Fairlets, Placement
 from fairsoft.numerics.problem import Problem
 from fairsoft.numerics.results import Scores
 from fairsoft.numerics.scoring import score

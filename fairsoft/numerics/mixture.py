@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.settings import Covariance
+from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.settings import Covariance
 
 # The "kmeans" log-odds are -|x - mean|² over this share of the mean variance of a feature.
 KMEANS_TEMPERATURE = 0.05

@@ -8,15 +8,14 @@ import numpy as np
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_FEATURES, MAX_GROUP_CLUSTER_PAIRS
-from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.chunks import map_chunks
-from fairsoft.numerics.constraints import Promise
-from fairsoft.numerics.fairlets.sides import Sides
+from fairsoft.numerics.balance.constraints import Promise
+from fairsoft.numerics.blocks import Floats, Ints, map_chunks
+from fairsoft.numerics.encoding import Scaling
+from fairsoft.numerics.fairlets.decomposition import Sides
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.mixture import Family
-from fairsoft.numerics.scaling import Scaling
-from fairsoft.numerics.settings import Settings
 from fairsoft.numerics.units import Units, record_cells
+from fairsoft.settings import Settings
 
 
 @dataclass(frozen=True)

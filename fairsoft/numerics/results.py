@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from fairsoft.numerics.arrays import Floats, Ints
+from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.encoding import Scaling
 from fairsoft.numerics.mixture import Mixture
-from fairsoft.numerics.scaling import Scaling
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from fairsoft.numerics.arrays import Floats
-from fairsoft.numerics.chunks import sum_chunks
-from fairsoft.numerics.placement import Placement
+from fairsoft.numerics.balance.projection import Placement
+from fairsoft.numerics.balance.tilt import entropy, softmax
+from fairsoft.numerics.blocks import Floats, sum_chunks
 from fairsoft.numerics.results import Scores
-from fairsoft.numerics.tilt import entropy, softmax
 from fairsoft.numerics.units import Units
 
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CELLS
-from fairsoft.numerics.arrays import Floats, Ints
+from fairsoft.numerics.blocks import Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN, Attribute, combinations
 
 # A sample holds about this many units of every group that has them.

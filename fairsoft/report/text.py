@@ -3,7 +3,7 @@
 import math
 
 from fairsoft.audit.verdicts import figure
-from fairsoft.names import counted
+from fairsoft.text import counted
 
 MISSING = "–"
 

@@ -11,9 +11,8 @@ import polars as pl
 from fairsoft.config import Audit, Config
 from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
 from fairsoft.problems import noting, refusal
-from fairsoft.sources.categories import check_spellings, new_categorical
+from fairsoft.sources.columns import Notation, check_spellings, new_categorical
 from fairsoft.sources.files import open_file
-from fairsoft.sources.numbers import Notation
 from fairsoft.sources.relation import Column, Relation
 from fairsoft.sources.tables import open_query, open_table
 

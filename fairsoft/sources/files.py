@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 
 from fairsoft.config import ReadOptions, file_format
 from fairsoft.errors import InputError
+from fairsoft.location import IN_MEMORY
 from fairsoft.sources.delimited import open_delimited
 from fairsoft.sources.relation import Column, Relation, typed_columns
 from fairsoft.sources.text import open_text
 from fairsoft.sources.workbook import open_sheet
 from fairsoft.warehouse.database import Connection, connect, quoted
-from fairsoft.warehouse.location import IN_MEMORY
 
 # As text, these would only seem to have the wrong encoding.
 UNREAD_SUFFIXES = {".bz2", ".gz", ".ods", ".xls", ".xlsb", ".zip", ".zst"}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from fairsoft.numerics.arrays import Floats, Ints
+from fairsoft.numerics.blocks import Floats, Ints
 from fairsoft.numerics.groups import Attribute
 from fairsoft.sources.records import Segmentation
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairsoft.config import ReadOptions
 from fairsoft.errors import InputError
-from fairsoft.names import column_key
+from fairsoft.text import column_key
 
 SEARCHED_ROWS = 100
 

@@ -8,18 +8,15 @@ import polars as pl
 from fairsoft.config import Audit, Config
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
-from fairsoft.names import counted
-from fairsoft.numerics.arrays import Bools, Floats, Ints
+from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN, Attribute, intersect
 from fairsoft.problems import noting, refusal
-from fairsoft.sources.categories import to_categories
+from fairsoft.sources.columns import examples, key_order, row_numbers, to_categories, to_numbers
 from fairsoft.sources.fetching import Fetched, fetch
 from fairsoft.sources.fingerprint import fingerprint
-from fairsoft.sources.keys import key_order, row_numbers
-from fairsoft.sources.numbers import to_numbers
 from fairsoft.sources.records import Records, Segmentation
 from fairsoft.sources.segmentation import from_labels, from_probabilities
-from fairsoft.sources.values import examples
+from fairsoft.text import counted
 
 
 def read_records(config: Config, name: str, as_of: date) -> Records:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from fairsoft.numerics.arrays import Floats
+from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.groups import Attribute
 
 

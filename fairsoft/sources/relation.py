@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from fairsoft.errors import InputError
-from fairsoft.names import column_key, suggestion
+from fairsoft.text import column_key, suggestion
 from fairsoft.warehouse.connection import Batches
 from fairsoft.warehouse.database import Connection, quoted
 

@@ -4,12 +4,11 @@ import numpy as np
 import polars as pl
 
 from fairsoft.errors import InputError
-from fairsoft.names import counted
-from fairsoft.numerics.arrays import Floats
+from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.groups import UNKNOWN
-from fairsoft.sources.categories import Categories
+from fairsoft.sources.columns import Categories, examples
 from fairsoft.sources.records import Segmentation
-from fairsoft.sources.values import examples
+from fairsoft.text import counted
 
 # Rounding to two decimals moves each probability by up to this much.
 ROUNDING = 0.005

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from fairsoft.config import Config
 from fairsoft.errors import InputError
+from fairsoft.location import IN_MEMORY, Location
 from fairsoft.sources.relation import Relation, typed_columns
 from fairsoft.warehouse.database import Connection, connect, quoted
-from fairsoft.warehouse.location import IN_MEMORY, Location
 
 # Quoted text is matched too, so that a comment or a parameter is never seen inside it.
 _TOKEN = re.compile(

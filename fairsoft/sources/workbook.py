@@ -10,9 +10,9 @@ import polars as pl
 
 from fairsoft.config import ReadOptions
 from fairsoft.errors import InputError
-from fairsoft.names import column_key
 from fairsoft.sources.header import SEARCHED_ROWS, Header, find_header, require_header
 from fairsoft.sources.relation import Relation, typed_columns
+from fairsoft.text import column_key
 from fairsoft.warehouse.database import Connection
 
 # Past this a double no longer holds every whole number.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fairsoft.audit.provenance import error_message
 from fairsoft.numerics.member import Member, Solution, decomposition_log_likelihood, fit_member
 from fairsoft.numerics.problem import Problem
-from fairsoft.numerics.settings import Settings
+from fairsoft.settings import Settings
 from fairsoft.sources.records import Records
 from fairsoft.sweep.grid import Grid, Point, blind_settings
 from fairsoft.sweep.measures import Measure, measure

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from fairsoft.numerics.settings import FairletMethod, Settings
+from fairsoft.settings import FairletMethod, Settings
 
 BLIND = "blind"
 

@@ -11,7 +11,7 @@ from fairsoft.numerics.fairness import hard_mass, soft_mass, summarise
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.member import Solution
 from fairsoft.numerics.problem import Problem
-from fairsoft.numerics.settings import Covariance
+from fairsoft.settings import Covariance
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from fairsoft.numerics.alignment import best_order
-from fairsoft.numerics.arrays import Floats
+from fairsoft.numerics.blocks import Floats
 
 # On this many records, the standard error of an agreement is under 0.004.
 STABILITY_RECORDS = 20_000

@@ -3,9 +3,9 @@
 from contextlib import AbstractContextManager
 
 from fairsoft.errors import InputError
+from fairsoft.location import Location
 from fairsoft.warehouse.connection import Connection, quoted
 from fairsoft.warehouse.duck import connect_duckdb
-from fairsoft.warehouse.location import Location
 
 __all__ = ["Connection", "connect", "quoted"]
 
@@ -17,7 +17,7 @@ def connect(
     if not location.is_postgres:
         return connect_duckdb(location, write=write, wait=wait)
     try:
-        from fairsoft.warehouse.postgres import connect_postgres
+        from fairsoft.warehouse.adbc import connect_postgres
     except ModuleNotFoundError:
         raise InputError(
             "PostgreSQL needs a driver that is not installed. Install fairsoft[postgres]."

@@ -17,9 +17,9 @@ from tenacity import (
 )
 
 from fairsoft.errors import InputError, UnavailableError
+from fairsoft.location import IN_MEMORY, Location
 from fairsoft.warehouse.connection import Batches, Connection, quoted
 from fairsoft.warehouse.frames import to_frames
-from fairsoft.warehouse.location import IN_MEMORY, Location
 
 logger = logging.getLogger(__name__)
 

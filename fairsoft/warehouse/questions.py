@@ -4,8 +4,8 @@ import duckdb
 import polars as pl
 
 from fairsoft.errors import InputError
+from fairsoft.location import Location
 from fairsoft.warehouse.database import connect
-from fairsoft.warehouse.location import Location
 
 
 def ask(warehouse: Location, sql: str, wait: float) -> pl.DataFrame:

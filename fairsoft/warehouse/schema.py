@@ -14,8 +14,8 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from fairsoft.errors import InputError
+from fairsoft.location import Location
 from fairsoft.warehouse.database import Connection, connect
-from fairsoft.warehouse.location import Location
 
 SQL = files("fairsoft.sql")
 # Any number will do for PostgreSQL's advisory lock, if no other program picks it.

@@ -1,6 +1,6 @@
 import pytest
 
-from fairsoft.warehouse.location import Location
+from fairsoft.location import Location
 from tests.audit.harness import Site
 
 

@@ -13,8 +13,8 @@ from fairsoft.audit import steps
 from fairsoft.audit.direct import run_audit
 from fairsoft.audit.request import Request
 from fairsoft.config import Config
+from fairsoft.location import Location
 from fairsoft.warehouse.database import connect, quoted
-from fairsoft.warehouse.location import Location
 
 TYPES = {pl.Int64: "bigint", pl.Float64: "double precision", pl.String: "text"}
 # With these a fit takes a moment and compiles nothing.

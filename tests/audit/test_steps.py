@@ -8,7 +8,7 @@ from fairsoft.audit import steps
 from fairsoft.audit.direct import run_audit
 from fairsoft.audit.request import Request
 from fairsoft.errors import InputError
-from fairsoft.numerics.settings import Settings
+from fairsoft.settings import Settings
 from tests.audit.harness import FITTED, QUICK, night, people
 
 

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from scipy.stats import multivariate_normal
 
-from fairsoft.warehouse.location import Location
+from fairsoft.location import Location
 from tests.audit.harness import QUICK, Site, people
 
 KEYS = {

@@ -5,7 +5,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from fairsoft.cli import app
-from fairsoft.warehouse.location import Location
+from fairsoft.location import Location
 from tests.audit.harness import Site
 
 

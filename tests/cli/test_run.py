@@ -12,7 +12,7 @@ from fairsoft.audit.direct import run_audit
 from fairsoft.audit.request import Request
 from fairsoft.cli import app
 from fairsoft.config import load_config
-from fairsoft.warehouse.location import Location
+from fairsoft.location import Location
 from tests.audit.harness import Site, night, two_segments
 
 FILTERS = {

@@ -13,8 +13,8 @@ from pathlib import Path
 import httpx
 import psutil
 
+from fairsoft.location import Location
 from fairsoft.warehouse.database import connect
-from fairsoft.warehouse.location import Location
 from tests.audit.harness import Site, people
 
 PATIENCE = 240  # seconds

@@ -4,9 +4,13 @@ from hypothesis import given
 from scipy import special
 from scipy.stats import multivariate_normal
 
-from fairsoft.numerics.compiled import decay, erfcx
-from fairsoft.numerics.distance import distance_matrix, paired_paths, parallel_distance_matrix
 from fairsoft.numerics.fairlets.centres import fairlet_log_likelihood
+from fairsoft.numerics.fairlets.distance import (
+    distance_matrix,
+    paired_paths,
+    parallel_distance_matrix,
+)
+from fairsoft.numerics.kernels import decay, erfcx
 from fairsoft.numerics.mixture import Mixture
 from tests.generated import generators, random_mixture
 

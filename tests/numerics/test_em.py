@@ -7,13 +7,13 @@ from scipy.stats import multivariate_normal
 from sklearn.mixture import GaussianMixture
 
 from fairsoft import FairSoftClustering
+from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.em import fit_mixture
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.mixture import Family, Mixture
-from fairsoft.numerics.placement import Placement
 from fairsoft.numerics.scoring import score
-from fairsoft.numerics.settings import Settings
 from fairsoft.numerics.units import Units, record_cells
+from fairsoft.settings import Settings
 from tests.generated import generators, random_mixture, wage_gap
 
 

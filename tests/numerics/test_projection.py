@@ -6,8 +6,8 @@ from scipy.optimize import minimize
 from scipy.special import rel_entr, softmax
 
 from fairsoft import FairSoftClustering
-from fairsoft.numerics import projection
-from fairsoft.numerics.constraints import MASS_FLOOR, Promise
+from fairsoft.numerics.balance import projection
+from fairsoft.numerics.balance.constraints import MASS_FLOOR, Promise
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.units import Units, record_cells
 from tests import public_data

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, milp
 
 from fairsoft import FairSoftClustering
-from fairsoft.numerics import rounding
+from fairsoft.numerics.balance import rounding
 from tests.generated import generators
 
 

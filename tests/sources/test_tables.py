@@ -4,8 +4,8 @@ import duckdb
 import pytest
 
 from fairsoft.errors import InputError
+from fairsoft.location import Location
 from fairsoft.warehouse.database import connect
-from fairsoft.warehouse.location import Location
 
 PEOPLE = "create table people as select * from (values (2, 20, 'm'), (1, 10, 'f')) t(id, x, sex)"
 

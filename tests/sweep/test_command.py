@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import pytest
 
-from fairsoft.sweep import steps
+from fairsoft.sweep import run as steps
 from fairsoft.sweep.digest import method_tables
 from fairsoft.sweep.fitting import Fitted
 from fairsoft.sweep.grid import Point

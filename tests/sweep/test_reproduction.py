@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fairsoft.sweep.comparison import over_clusters
-from fairsoft.sweep.protocol import SAMPLES
+from fairsoft.paper.protocol import SAMPLES, over_clusters
 
 
 @pytest.fixture

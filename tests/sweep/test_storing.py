@@ -5,9 +5,9 @@ import pytest
 from fairsoft.audit.direct import run_audit
 from fairsoft.audit.request import Request
 from fairsoft.config import load_config
-from fairsoft.sweep import steps
+from fairsoft.sweep import run as steps
 from fairsoft.sweep.grid import Grid
-from fairsoft.sweep.running import NotStoredError, run_sweep
+from fairsoft.sweep.run import NotStoredError, run_sweep
 from fairsoft.warehouse.database import connect
 from fairsoft.warehouse.schema import writing
 

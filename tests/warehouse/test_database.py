@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 from fairsoft.errors import InputError, UnavailableError
+from fairsoft.location import Location
 from fairsoft.warehouse.database import connect, quoted
-from fairsoft.warehouse.location import Location
 
 
 @pytest.fixture
@@ -217,7 +217,7 @@ def test_a_lost_connection_is_unavailable(postgres):
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
-    monkeypatch.delitem(sys.modules, "fairsoft.warehouse.postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "fairsoft.warehouse.adbc", raising=False)
     monkeypatch.setitem(sys.modules, "adbc_driver_manager", None)
     with pytest.raises(InputError, match=r"fairsoft\[postgres\]"):
         connect(Location("postgresql:///crm"))

@@ -8,11 +8,10 @@ import pytest
 
 from fairsoft.audit import steps
 from fairsoft.errors import InputError, UnavailableError
+from fairsoft.location import Location
 from fairsoft.warehouse import publishing
-from fairsoft.warehouse.location import Location
-from fairsoft.warehouse.results import Rows
+from fairsoft.warehouse.publishing import Rows, Spool
 from fairsoft.warehouse.schema import writing
-from fairsoft.warehouse.spool import Spool
 from tests.audit.harness import FITTED, Site, night, people
 
 LATEST = ("runs", "metrics", "cluster_metrics", "assignments", "responsibilities")

@@ -13,10 +13,10 @@ from fairsoft.audit.request import Request
 from fairsoft.cli import bank
 from fairsoft.cli.demo import CONFIG
 from fairsoft.config import load_config
+from fairsoft.location import Location
 from fairsoft.warehouse import schema
-from fairsoft.warehouse.location import Location
+from fairsoft.warehouse.publishing import Spool
 from fairsoft.warehouse.questions import ask
-from fairsoft.warehouse.spool import Spool
 from tests.audit.harness import FITTED, Site, night, people
 
 # The columns that users are promised. More may be added, but none may go.

@@ -10,12 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fairsoft.numerics.arrays import Bools, Floats, Ints
-from fairsoft.numerics.chunks import map_chunks
-from fairsoft.numerics.distance import distance_matrix
+from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks
 from fairsoft.numerics.fairlets.centres import numbered
-from fairsoft.numerics.fairlets.exact import exact_edges
-from fairsoft.numerics.fairlets.stars import solve_stars
+from fairsoft.numerics.fairlets.distance import distance_matrix
+from fairsoft.numerics.fairlets.exact import exact_edges, solve_stars
 from fairsoft.numerics.mixture import Mixture
 
 log = logging.getLogger(__name__)

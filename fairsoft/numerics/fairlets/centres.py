@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.chunks import map_chunks, sum_chunks
-from fairsoft.numerics.distance import CHUNK_POINTS, paired_paths
+from fairsoft.numerics.blocks import Floats, Ints, map_chunks, sum_chunks
+from fairsoft.numerics.fairlets.distance import CHUNK_POINTS, paired_paths
 from fairsoft.numerics.mixture import Mixture
 
 

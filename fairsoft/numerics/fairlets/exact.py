@@ -4,10 +4,14 @@ Rows join one at a time, each along the cheapest chain of reassignments. A row o
 a unit from one column to another, so the search runs on the columns and the spare node alone.
 """
 
+from collections.abc import Callable
+
+import networkx as nx
 import numpy as np
 
-from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.compiled import inlined, kernel
+from fairsoft.numerics.blocks import Bools, Floats, Ints
+from fairsoft.numerics.kernels import inlined, kernel
+from fairsoft.numerics.mixture import Mixture
 
 NONE = -1
 
@@ -145,3 +149,69 @@ def _reconsider(costs: Floats, row: int, cheapest: Ints) -> None:
     for column in range(len(cheapest)):
         if costs[row, column] < costs[cheapest[column], column]:
             cheapest[column] = row
+
+
+# The network simplex is only reliable on integers. Python's have no limit.
+COST_STEPS = 2**48
+
+
+def flow_edges(costs: Floats, size: int) -> Ints:
+    """The cheapest (row, column) pairs in which each row and column occurs 1 to `size` times.
+
+    Each row supplies one unit and each column takes one. Further units pass through a spare node.
+    """
+    n_rows, n_columns = costs.shape
+    steps = np.rint(costs / (costs.max() or 1) * COST_STEPS).astype(np.int64).tolist()
+    rows, columns, spare = range(n_rows), range(n_rows, n_rows + n_columns), -1
+
+    graph = nx.DiGraph()
+    graph.add_nodes_from(rows, demand=-1)
+    graph.add_nodes_from(columns, demand=1)
+    graph.add_node(spare, demand=n_rows - n_columns)
+    graph.add_edges_from(((spare, row) for row in rows), capacity=size - 1)
+    graph.add_edges_from(((column, spare) for column in columns), capacity=size - 1)
+    graph.add_weighted_edges_from(
+        ((row, column, steps[row][column - n_rows]) for row in rows for column in columns),
+        capacity=1,
+    )
+    _, flow = nx.network_simplex(graph)
+    return np.array([(r, c - n_rows) for r in rows for c, units in flow[r].items() if units])
+
+
+def solve_stars(
+    points: Floats,
+    side: Bools,
+    size: int,
+    metric: Mixture,
+    distances: Callable[[Mixture, Floats, Floats], Floats],
+    cheapest_edges: Callable[[Floats, int], Ints],
+) -> Ints:
+    """For each record, the record at the middle of its fairlet."""
+    fewer, more = sorted((side.nonzero()[0], (~side).nonzero()[0]), key=len)
+    costs = np.ascontiguousarray(distances(metric, points[fewer], points[more]).T)
+    edges = cheapest_edges(costs, min(size, len(more)))
+    return _hubs(more[edges[:, 0]], fewer[edges[:, 1]], len(points))
+
+
+@kernel
+def _hubs(starts: Ints, ends: Ints, n_records: int) -> Ints:
+    """An edge whose ends both have another edge can go; in a cheapest set it joins equal points.
+
+    Without such edges, every component is a star.
+    """
+    degrees = np.zeros(n_records, dtype=np.int64)
+    for edge in range(len(starts)):
+        degrees[starts[edge]] += 1
+        degrees[ends[edge]] += 1
+    kept = []
+    for edge in range(len(starts)):
+        a, b = starts[edge], ends[edge]
+        if degrees[a] > 1 and degrees[b] > 1:
+            degrees[a] -= 1
+            degrees[b] -= 1
+        else:
+            kept.append((a, b))
+    hubs = np.empty(n_records, dtype=np.int64)
+    for a, b in kept:
+        hubs[a] = hubs[b] = a if degrees[a] > 1 else b
+    return hubs

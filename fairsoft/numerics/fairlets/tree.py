@@ -6,7 +6,7 @@ themselves, with a feasible ratio. Those form fairlets at that node, with no reg
 
 import numpy as np
 
-from fairsoft.numerics.arrays import Bools, Floats, Ints
+from fairsoft.numerics.blocks import Bools, Floats, Ints
 
 # By then a box is narrower than the spacing of doubles.
 MAX_DEPTH = 52

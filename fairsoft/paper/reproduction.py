@@ -9,11 +9,11 @@ from typing import Any
 import polars as pl
 
 from fairsoft.errors import InputError
+from fairsoft.paper import figures, protocol
 from fairsoft.report.text import MISSING, count
-from fairsoft.sweep import comparison, figures, protocol
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.results import Sweep
-from fairsoft.sweep.running import run_sweep
+from fairsoft.sweep.run import run_sweep
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ FIGURE_DPI = 85
 @dataclass(frozen=True)
 class Reproduction:
     grid: Grid
-    means: pl.DataFrame  # as `comparison.over_clusters` gives them
+    means: pl.DataFrame  # as `protocol.over_clusters` gives them
     findings: dict[str, dict[str, float]]  # for each sample
 
     @property
@@ -43,8 +43,8 @@ class Reproduction:
     @property
     def conclusion(self) -> str:
         tolerances = (
-            f"soft balance within {comparison.BALANCE_TOLERANCE}, entropy ratio within "
-            f"{comparison.ENTROPY_TOLERANCE} and total cost at most {comparison.COST_RATIO} times "
+            f"soft balance within {protocol.BALANCE_TOLERANCE}, entropy ratio within "
+            f"{protocol.ENTROPY_TOLERANCE} and total cost at most {protocol.COST_RATIO} times "
             "the published value"
         )
         if self.misses:
@@ -64,7 +64,7 @@ class Reproduction:
                 )
             ],
         )
-        largest = ", ".join(map(str, clusters[-comparison.LARGEST_COUNTS :]))
+        largest = ", ".join(map(str, clusters[-protocol.LARGEST_COUNTS :]))
         yield (
             f"Findings: blind balance and ratios of total cost at {largest} clusters; the least "
             "balance of any fair fit, and Appendix A's bound",
@@ -86,14 +86,14 @@ def reproduce(folder: Path, clusters: tuple[int, ...], n_seeds: int, output: Pat
     sweeps = {name: _whole(run_sweep(config, name, grid)) for name in protocol.SAMPLES}
 
     logger.info("Drawing the figures")
-    rows = comparison.side_by_side(sweeps, published)
-    rows.drop("min_balance").write_csv(output / "comparison.csv")
+    rows = protocol.side_by_side(sweeps, published)
+    rows.drop("min_balance").write_csv(output / "protocol.csv")
     figures.method_figure().savefig(output / "figure-1.png", dpi=FIGURE_DPI)
     for number, metric in figures.METRIC_OF_FIGURE.items():
         figure = figures.results_figure(rows, metric)
         figure.savefig(output / f"figure-{number}.png", dpi=FIGURE_DPI)
-    findings = {name: comparison.findings(sweep) for name, sweep in sweeps.items()}
-    return Reproduction(grid, comparison.over_clusters(rows), findings)
+    findings = {name: protocol.findings(sweep) for name, sweep in sweeps.items()}
+    return Reproduction(grid, protocol.over_clusters(rows), findings)
 
 
 def _whole(sweep: Sweep) -> Sweep:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fairsoft.numerics.arrays import Bools, Floats
+from fairsoft.numerics.blocks import Bools, Floats
 from fairsoft.numerics.units import Units
 
 # Each cluster keeps this much of an even share. Otherwise a cluster could meet the bound by

@@ -11,9 +11,9 @@ from adbc_driver_manager import Error, dbapi
 from adbc_driver_postgresql.dbapi import connect  # type: ignore[import-untyped]
 
 from fairsoft.errors import FairsoftError, InputError, UnavailableError
+from fairsoft.location import Location
 from fairsoft.warehouse.connection import Batches, Connection
 from fairsoft.warehouse.frames import to_frames
-from fairsoft.warehouse.location import Location
 
 # SQLSTATEs of a lost connection, a deadlock, a lack of resources, a lock, a shutdown, an I/O fault.
 PASSING_STATES = ("08", "40", "53", "55P03", "57", "58")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
-from fairsoft.numerics.arrays import Floats
+from fairsoft.numerics.blocks import Floats
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Series = tuple[tuple[float, ...], ...]  # coefficients in fours, highest power first

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from fairsoft.errors import InputError
-from fairsoft.numerics.arrays import Floats
+from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.mixture import Mixture
-from fairsoft.numerics.settings import Scale
+from fairsoft.settings import Scale
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.member import fit_member
 from fairsoft.numerics.problem import Problem
+from fairsoft.paper.protocol import SAMPLES, SETTINGS
 from fairsoft.sweep.charts import STYLES, TITLES, draw_by_clusters, panels, with_legend
-from fairsoft.sweep.protocol import SAMPLES, SETTINGS
 
 METRIC_OF_FIGURE = {
     "2": "soft_balance",

@@ -11,9 +11,8 @@ import heapq
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from fairsoft.numerics.arrays import Floats, Ints
-from fairsoft.numerics.chunks import map_chunks
-from fairsoft.numerics.compiled import kernel
+from fairsoft.numerics.blocks import Floats, Ints, map_chunks
+from fairsoft.numerics.kernels import kernel
 
 # Cells up to this size are solved whole. In larger ones the clearest records are settled first.
 WHOLE_RECORDS = 20_000

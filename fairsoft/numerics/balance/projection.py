@@ -1,25 +1,35 @@
-"""The nearest table of responsibilities, in KL divergence, that keeps the balance promise.
+"""A rule that gives any record of a batch its responsibilities, on demand.
 
-The solution adds to each unit's log-odds an offset that is linear in its cell's composition.
-The offsets come from the dual: minimise, over one multiplier >= 0 for each cluster and
-constraint, the mean log-denominator of the softmax less the multipliers times the floors. It is
-convex, its gradient is the constraints' slack, and one pass over the units gives its Hessian.
+Members keep rules rather than tables, so an ensemble's memory does not grow with its size.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from fairsoft.numerics.arrays import Bools, Floats
-from fairsoft.numerics.chunks import CHUNK_ROWS, sum_chunks
-from fairsoft.numerics.constraints import MASS_FLOOR, Constraints, Promise
-from fairsoft.numerics.derivatives import mass_derivatives
-from fairsoft.numerics.tilt import Tilt, shifted, softmax
+from fairsoft.numerics.balance.constraints import MASS_FLOOR, Constraints, Promise
+from fairsoft.numerics.balance.tilt import (
+    Tilt,
+    mass_derivatives,
+    shifted,
+    softmax,
+    tiltable_log_odds,
+)
+from fairsoft.numerics.blocks import CHUNK_ROWS, Bools, Floats, Ints, sum_chunks
+from fairsoft.numerics.mixture import Mixture
 from fairsoft.numerics.units import Units
+from fairsoft.settings import Covariance
+
+# The nearest table of responsibilities, in KL divergence, that keeps the balance promise.
+#
+# The solution adds to each unit's log-odds an offset that is linear in its cell's composition.
+# The offsets come from the dual: minimise, over one multiplier >= 0 for each cluster and
+# constraint, the mean log-denominator of the softmax less the multipliers times the floors. It is
+# convex, its gradient is the constraints' slack, and one pass over the units gives its Hessian.
 
 LogOdds: TypeAlias = Callable[[slice], Floats]  # of those units, (clusters, units)
 
@@ -186,3 +196,53 @@ def _blend(mass: Floats, units: Units, promise: Promise) -> Floats:
     shortfall = np.maximum(-mass @ rows.T, 0)
     surplus = np.outer(sizes, rows @ mass.sum(axis=0))
     return np.asarray(sizes * (shortfall / (shortfall + surplus)).max())
+
+
+@dataclass(frozen=True)
+class Fairlets:
+    centres: Units
+    ids: Ints  # (records,) positions in `centres`
+
+
+@dataclass(frozen=True)
+class Placement:
+    mixture: Mixture
+    covariance: Covariance
+    tilt: Tilt | None = None
+    fairlets: Fairlets | None = None  # their records are placed where their centres are
+
+    @classmethod
+    def promised(
+        cls,
+        mixture: Mixture,
+        covariance: Covariance,
+        records: Units,
+        promise: Promise,
+        fairlets: Fairlets | None = None,
+        start: Search | None = None,
+    ) -> Self:
+        """The placement nearest to the mixture's own that keeps the promise on all records."""
+        if not promise.binds:
+            return cls(mixture, covariance, None, fairlets)
+        units = fairlets.centres if fairlets else records
+
+        def log_odds(rows: slice) -> Floats:
+            return tiltable_log_odds(mixture.log_joint(units.points[rows]), covariance)
+
+        tilt = project(log_odds, units, promise, len(mixture.weights), start)
+        return cls(mixture, covariance, tilt, fairlets)
+
+    def table(self, records: Units, rows: slice) -> Floats:
+        """Responsibilities, (clusters, rows)."""
+        return self.place(records, rows)[0]
+
+    def place(self, records: Units, rows: slice) -> tuple[Floats, Floats]:
+        """Responsibilities, and the mixture's `log_joint` at the points that decided them."""
+        units, chosen = (
+            (self.fairlets.centres, self.fairlets.ids[rows]) if self.fairlets else (records, rows)
+        )
+        log_joint = self.mixture.log_joint(units.points[chosen])
+        if self.tilt is None:
+            return softmax(log_joint)[0], log_joint
+        cells = np.ascontiguousarray(units.cells[chosen])
+        return self.tilt.apply(tiltable_log_odds(log_joint, self.covariance), cells), log_joint

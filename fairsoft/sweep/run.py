@@ -1,8 +1,11 @@
-"""The steps of a sweep. None leaves a connection open."""
+"""The steps of a sweep, one after another."""
 
 import logging
-from collections.abc import Sequence
-from datetime import date
+import operator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, timedelta
+from typing import Any
 
 import polars as pl
 
@@ -11,12 +14,12 @@ from fairsoft.audit import steps as audit_steps
 from fairsoft.audit.evidence import judged_groups
 from fairsoft.audit.request import Attempt, Request
 from fairsoft.config import Config
-from fairsoft.errors import InputError
-from fairsoft.names import counted
-from fairsoft.numerics.settings import Settings
+from fairsoft.errors import FairsoftError, InputError
+from fairsoft.settings import Settings
 from fairsoft.sweep.fitting import LARGE_TABLE, Fitted, Fitter
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.results import Sweep
+from fairsoft.text import counted
 from fairsoft.warehouse.schema import writing
 
 logger = logging.getLogger(__name__)
@@ -94,3 +97,40 @@ def _announce(fitter: Fitter) -> None:
     )
     if n_records >= LARGE_TABLE and any(settings.fairlets != "none" for settings in methods):
         logger.info("Fairlets are slow on a table of this size. --methods none goes without them.")
+
+
+class NotStoredError(FairsoftError):
+    """The warehouse did not take a finished sweep, which can still be shown."""
+
+    def __init__(self, cause: FairsoftError, sweep: Sweep) -> None:
+        super().__init__(f"The sweep is not in the warehouse. {cause}")
+        self.sweep = sweep
+
+
+def run_sweep(
+    config: Config,
+    audit: str,
+    grid: Grid,
+    as_of: date | None = None,
+    call: Callable[..., Any] = operator.call,
+    flow_run_id: str | None = None,
+) -> Sweep:
+    """The flow gives a `call` that makes each step a task."""
+    attempt = begin(config, audit, as_of, flow_run_id)
+    fitter = call(prepare, attempt, grid)
+    # One at a time: a large fit uses every core, and small ones mostly hold Python's lock.
+    fitted = [call(fit, fitter, n_clusters) for n_clusters in _with_progress(grid.clusters)]
+    sweep = gather(attempt, fitter, fitted)
+    try:
+        call(store, config, sweep)
+    except FairsoftError as error:
+        raise NotStoredError(error, sweep) from error
+    return sweep
+
+
+def _with_progress(counts: Sequence[int]) -> Iterator[int]:
+    start = time.monotonic()
+    for place, n_clusters in enumerate(counts, 1):
+        spent = timedelta(seconds=round(time.monotonic() - start))
+        logger.info("%s  Fitting %d clusters (%d of %d)", spent, n_clusters, place, len(counts))
+        yield n_clusters

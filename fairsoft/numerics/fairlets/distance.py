@@ -8,9 +8,8 @@ import math
 
 import numpy as np
 
-from fairsoft.numerics.arrays import Floats
-from fairsoft.numerics.chunks import map_chunks
-from fairsoft.numerics.compiled import decay, erfcx, kernel
+from fairsoft.numerics.blocks import Floats, map_chunks
+from fairsoft.numerics.kernels import decay, erfcx, kernel
 from fairsoft.numerics.mixture import Mixture
 
 # Eq. 15 is 0/0 for equal points. Along a path this short the density is constant to 1e-9.

@@ -1,0 +1,1 @@
+"""The guarantee of balance: its constraints, the projection that meets them, and labels."""

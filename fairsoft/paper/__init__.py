@@ -1,0 +1,1 @@
+"""The experiments of "Fair Soft Clustering", run again and compared with its figures."""
