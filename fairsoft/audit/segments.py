@@ -8,7 +8,7 @@ from scipy.special import entr
 
 from fairsoft.numerics.blocks import Floats, Ints, map_chunks
 from fairsoft.numerics.results import Model
-from fairsoft.sources.records import Segmentation
+from fairsoft.numerics.segmentation import Segmentation
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,19 @@
 """A file of any format, opened in a DuckDB database of its own."""
 
+import codecs
 import glob
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TextIO
 
 from fairsoft.config import ReadOptions, file_format
 from fairsoft.errors import InputError
 from fairsoft.location import IN_MEMORY
-from fairsoft.sources.delimited import open_delimited
 from fairsoft.sources.relation import Column, Relation, typed_columns
-from fairsoft.sources.text import open_text
-from fairsoft.sources.workbook import open_sheet
+from fairsoft.sources.sheets import open_delimited, open_sheet
 from fairsoft.warehouse.database import Connection, connect, quoted
 
 # As text, these would only seem to have the wrong encoding.
@@ -38,7 +38,10 @@ def open_file(path: Path, options: ReadOptions, wanted: Collection[str] = ()) ->
             case "xlsx":
                 yield open_sheet(connection, path, scratch, options, wanted)
             case "text":
-                with open_delimited(connection, path, scratch, options, wanted) as relation:
+                with (
+                    _open_text(path, options.encoding) as text,
+                    open_delimited(connection, text, scratch, options, wanted) as relation,
+                ):
                     yield relation
 
 
@@ -67,7 +70,7 @@ def _open_parquet(connection: Connection, paths: list[Path]) -> Relation:
 
 def _open_json(connection: Connection, path: Path, scratch: Path, options: ReadOptions) -> Relation:
     """Only the names are detected. Detected types would round long keys and rewrite others."""
-    with open_text(path, options.encoding) as text, scratch.open("w", encoding="utf-8") as copy:
+    with _open_text(path, options.encoding) as text, scratch.open("w", encoding="utf-8") as copy:
         shutil.copyfileobj(text, copy)
     connection.execute("set variable file = $1", [str(scratch)])
     try:
@@ -83,3 +86,17 @@ def _open_json(connection: Connection, path: Path, scratch: Path, options: ReadO
     sql = """read_json(
         getvariable('file'), format = 'auto', records = true, columns = getvariable('types'))"""
     return Relation(connection, sql, tuple(Column(name, quoted(name)) for name in names))
+
+
+@contextmanager
+def _open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """Every kind of line end is read as a newline, and UTF-8 loses its byte order mark."""
+    is_utf8 = codecs.lookup(encoding or "utf-8").name == "utf-8"
+    try:
+        with path.open(encoding="utf-8-sig" if is_utf8 else encoding) as text:
+            yield text
+    except UnicodeError:
+        raise InputError(
+            f"{path.name} is not {encoding or 'UTF-8'} text. Set read.encoding: Excel saves CSV as "
+            '"cp1252" in western Europe and the Americas, and Unicode text as "utf-16".'
+        ) from None

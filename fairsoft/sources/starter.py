@@ -19,8 +19,7 @@ from fairsoft.location import Location
 from fairsoft.settings import Settings
 from fairsoft.sources.columns import MISSING_MARKS, Notation, folded, to_numbers
 from fairsoft.sources.files import open_file
-from fairsoft.sources.relation import Relation
-from fairsoft.sources.tables import open_table
+from fairsoft.sources.relation import Relation, open_table
 from fairsoft.text import column_key
 from fairsoft.warehouse.database import connect, quoted
 

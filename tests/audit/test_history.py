@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fairsoft.audit import provenance
 from fairsoft.audit.numbering import follow_model
 from fairsoft.audit.segments import Segments
-from fairsoft.sources.records import Segmentation
+from fairsoft.numerics.segmentation import Segmentation
 from tests.audit.harness import FITTED, QUICK, counted, people, two_segments
 
 SEEDS = range(1, 4)
@@ -167,7 +167,9 @@ def test_shuffled_rows_give_the_same_result(site):
 @given(st.integers(1, 8).flatmap(lambda count: st.permutations(range(count))))
 def test_any_renumbering_is_undone(order):
     table = np.tile(0.5 * np.eye(len(order)) + 0.5 / len(order), (3, 1))
-    original = Segments.existing(Segmentation(tuple("abcdefgh"[: len(order)]), table))
+    original = Segments.existing(
+        Segmentation.of_probabilities(tuple("abcdefgh"[: len(order)]), table)
+    )
     shuffled = original.reordered(np.array(order))
     restored = shuffled.reordered(follow_model(shuffled, "existing", original).order)
     assert restored.names == original.names

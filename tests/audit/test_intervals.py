@@ -17,7 +17,7 @@ from fairsoft.audit.intervals import Sums, balance_bounds, impact_bounds
 from fairsoft.audit.segments import Segments
 from fairsoft.config import Audit
 from fairsoft.numerics.groups import Attribute
-from fairsoft.sources.records import Segmentation
+from fairsoft.numerics.segmentation import Segmentation
 
 N_TABLES = int(os.environ.get("FAIRSOFT_TABLES", 200))
 AUDIT = Audit(table="t", key="id", protected=("group",), existing={"label": "segment"})
@@ -47,7 +47,7 @@ def rates(shares, balance):
 
 def cells(table, codes):
     names = tuple(map(str, range(table.shape[1])))
-    segments = Segments.existing(Segmentation(names, table.astype(np.float32)))
+    segments = Segments.existing(Segmentation.of_probabilities(names, table.astype(np.float32)))
     attribute = Attribute("group", tuple(map(str, range(codes.max() + 1))), codes)
     return gather_evidence(segments, [attribute], AUDIT, rounded=False)[0].cells
 
