@@ -1,4 +1,4 @@
-"""The audit as a flow: a task for each step, and for each member of the ensemble."""
+"""The audit as a flow: a task for each step and member, and a state for each ending."""
 
 import logging
 from dataclasses import replace
@@ -7,27 +7,36 @@ from pathlib import Path
 from typing import Any, cast
 
 from prefect import Flow, flow
-from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.runtime import flow_run as this_run
 from pydantic import TypeAdapter
 
 from fairsoft.audit import sequence, steps
 from fairsoft.audit.outcome import Outcome
 from fairsoft.audit.request import Request
+from fairsoft.audit.verdicts import Verdict
 from fairsoft.config import Config, load_config
 from fairsoft.errors import FairsoftError
 from fairsoft.numerics.member import Member
 from fairsoft.numerics.problem import Problem
 
-from .alerts import alert
-from .artifacts import attach
-from .cluster import fit_on_cluster
-from .states import BROKEN, Unsuccessful, final_state, headline
+from .dask import fit_on_cluster
+from .notify import alert, attach, headline
 from .tasks import run_task
 
 logger = logging.getLogger(__name__)
 
 FLOW_NAME = "fairsoft-audit"
+BROKEN = "Broken"
+
+# The type gives the colour. Red is a finding about the data, and orange a run that gave none.
+STATES = {
+    Verdict.PASS: (StateType.COMPLETED, "Pass"),
+    Verdict.WARN: (StateType.COMPLETED, "Warn"),
+    Verdict.FAIL: (StateType.FAILED, "VerdictFail"),
+    Verdict.INSUFFICIENT: (StateType.FAILED, "InsufficientData"),
+    None: (StateType.CRASHED, BROKEN),
+}
 
 
 def conduct(config: Config, request: Request) -> Outcome:
@@ -93,3 +102,17 @@ def run_audit(config_path: Path, request: Request) -> Outcome:
         return cast(Outcome, audit_flow(config_path, request))
     except Unsuccessful as ending:
         return ending.outcome
+
+
+class Unsuccessful(FairsoftError):
+    """The result of a state that is not Completed, which Prefect requires to be an exception."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(headline(outcome))
+        self.outcome = outcome
+
+
+def final_state(outcome: Outcome) -> State[Any]:
+    kind, name = STATES[outcome.verdict]
+    result = outcome if kind == StateType.COMPLETED else Unsuccessful(outcome)
+    return State(type=kind, name=name, message=headline(outcome), data=result)

@@ -9,7 +9,7 @@ from fairsoft.audit.request import Request
 from fairsoft.config import load_config
 from fairsoft.errors import FairsoftError
 
-from .connection import any_server
+from .server import any_server
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def run_audits(config_path: Path, requests: Sequence[Request]) -> Iterator[Outco
     scheduler = load_config(config_path).dask
     with any_server():
         from .audit import run_audit
-        from .cluster import audits_on_cluster
+        from .dask import audits_on_cluster
 
         n_done = 0
         if scheduler and len(requests) > 1:

@@ -12,7 +12,7 @@ from fairsoft.sweep.results import Sweep
 from fairsoft.sweep.run import run_sweep
 
 from .audit import run_name
-from .connection import any_server
+from .server import any_server
 from .tasks import run_task
 
 

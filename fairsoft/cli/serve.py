@@ -30,9 +30,9 @@ def serve(
         ([name, audit.schedule or "none", audit.timezone] for name, audit in config.audits.items()),
     )
     if work_pool:
-        ui = pkgutil.resolve_name("fairsoft.flows.serving:deploy")(config_path, work_pool)
+        ui = pkgutil.resolve_name("fairsoft.flows.serve:deploy")(config_path, work_pool)
         show(schedules, "", f"Deployed to the work pool {work_pool}. The UI is at {ui}")
     else:
-        pkgutil.resolve_name("fairsoft.flows.serving:serve")(
+        pkgutil.resolve_name("fairsoft.flows.serve:serve")(
             config_path, port, lambda ui: show(schedules, "", f"The UI is at {ui}", "Ctrl-C stops.")
         )

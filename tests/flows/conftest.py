@@ -11,8 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fairsoft.flows.connection import own_server
-from fairsoft.flows.server import start_server
+from fairsoft.flows.server import own_server, start_server
 from tests.flows.harness import Api, Project
 
 # Prefect reads these as it is imported, which is when the tests are collected.

@@ -10,8 +10,7 @@ from prefect.workers.process import ProcessWorker
 
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
-from fairsoft.flows.deployed import request_of
-from fairsoft.flows.deployments import deployments_of
+from fairsoft.flows.deployed import deployments_of, request_of
 from tests.audit.harness import two_segments
 from tests.flows.harness import MODEL, alive, audit, until
 

@@ -1,19 +1,22 @@
-"""Telling people of a bad night: a Prefect event, and a call to the config's webhook."""
+"""Telling people how a run ended: Prefect's events and artifacts, and the config's webhook."""
 
+import base64
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 import httpx
+from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.events import emit_event
 from pydantic import SecretStr
 
 from fairsoft.audit.outcome import Outcome
 from fairsoft.audit.verdicts import Verdict
+from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError, UnavailableError
 
-from .states import headline
 from .tasks import run_task
 
 logger = logging.getLogger(__name__)
@@ -25,6 +28,14 @@ EVENTS = {
 }
 DRIFT = "fairsoft.drift.alert"
 TIMEOUT = 10  # seconds
+
+
+def headline(outcome: Outcome) -> str:
+    """Without the reasons, as they name groups and this is logged."""
+    subject = f"Audit {outcome.audit!r} as of {outcome.as_of}"
+    if outcome.verdict is None:
+        return f"{subject} could not run. {outcome.error}"
+    return f"{subject}: {outcome.verdict}{', with drift' if outcome.drift_alerts else ''}."
 
 
 def alert(outcome: Outcome, webhook: SecretStr | None) -> None:
@@ -62,3 +73,31 @@ def _call_webhook(webhook: SecretStr, payload: dict[str, Any]) -> None:
         passing = response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS
         kind = UnavailableError if passing else InputError
         raise kind(f"The webhook answered with status {response.status_code}.")
+
+
+def attach(config: Config, outcome: Outcome) -> None:
+    """The run is stored by now, so nothing that goes wrong here may fail it."""
+    for attach_one in _attach_summary, _attach_chart:
+        try:
+            attach_one(config, outcome)
+        except Exception as error:
+            logger.warning("The run is stored, but Prefect lacks an artifact of it. %s", error)
+
+
+def _attach_summary(config: Config, outcome: Outcome) -> None:
+    from fairsoft.report import summary_markdown
+
+    create_markdown_artifact(summary_markdown(config, outcome.run_id), _key(outcome, "summary"))
+
+
+def _attach_chart(config: Config, outcome: Outcome) -> None:
+    from fairsoft.report import chart_png
+
+    encoded = base64.b64encode(chart_png(config, outcome.run_id)).decode()
+    create_image_artifact(f"data:image/png;base64,{encoded}", _key(outcome, "chart"))
+
+
+def _key(outcome: Outcome, kind: str) -> str:
+    """The UI lists the artifacts of one key as a history, which trials stay out of."""
+    words = re.findall("[a-z0-9]+", outcome.audit.lower())
+    return "-".join([*words, *(["trial"] if outcome.trial else []), kind])

@@ -1,10 +1,13 @@
-"""Running a config's deployments on this machine, until told to stop."""
+"""`fairsoft serve`: running a config's deployments on this machine, until told to stop."""
 
 import asyncio
+import fcntl
+import hashlib
 import logging
 import os
 import signal
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import cast
 from uuid import UUID
@@ -13,20 +16,70 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import State
 from prefect.runner import Runner
+from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
 from fairsoft.config import Config, load_config
 from fairsoft.errors import InputError
 
 from .audit import record_interruption
-from .deployed import CONFIG_VARIABLE, request_of
-from .deployments import deployments_of, prune_deployments
-from .server import Server
+from .deployed import CONFIG_VARIABLE, deploy_to_pool, deployments_of, prune_deployments, request_of
+from .server import Server, existing_api_url, existing_server, own_server, start_server
 
 logger = logging.getLogger(__name__)
 
 # Seconds. Each poll writes to the server's database, and a form sent at that instant is refused.
 POLL = 5
+
+
+def serve(config_path: Path, port: int, on_ready: Callable[[str], None]) -> None:
+    """Run audits on schedule and on request. `on_ready` is given the UI's address."""
+    config_path = config_path.resolve()
+    home = _home(config_path)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stack.enter_context(_sole_use_of(home, config_path))
+        server = None
+        if existing_api_url():
+            stack.enter_context(existing_server())
+        else:
+            server = stack.enter_context(start_server(home, port))
+            stack.enter_context(own_server(server))
+
+        runner = AuditRunner(config_path)
+        on_ready(f"{server.url}/v2/deployments" if server else _existing_ui())
+        runner.run(server)
+
+
+def deploy(config_path: Path, pool: str) -> str:
+    """Hand the audits to a work pool's workers. Returns the UI's address."""
+    if not existing_api_url():
+        raise InputError("Set PREFECT_API_URL to the server that has the work pool.")
+    with existing_server():
+        deploy_to_pool(load_config(config_path), config_path.resolve(), pool)
+        return _existing_ui()
+
+
+def _home(config_path: Path) -> Path:
+    """Each config has a server's folder of its own, so that audits of one name do not meet."""
+    prefect_home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser().resolve()
+    return prefect_home / "fairsoft" / hashlib.sha256(bytes(config_path)).hexdigest()[:16]
+
+
+def _existing_ui() -> str:
+    return str(get_current_settings().ui_url)
+
+
+@contextmanager
+def _sole_use_of(home: Path, config_path: Path) -> Iterator[None]:
+    """A second `serve` would take the first one's runs for stranded. The lock dies with us."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (home / "serve.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{config_path} is being served already. Stop that first.") from None
+        yield
 
 
 class AuditRunner:
