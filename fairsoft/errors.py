@@ -1,6 +1,28 @@
 """The errors that fairsoft raises on purpose. Each message gives the cause and the remedy."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from fairsoft.text import suggestion
+
 COULD_NOT_RUN = 2  # the exit status after any error
+
+# Where pydantic's words are Python's and not TOML's.
+PLAIN_WORDS = {
+    "missing": "This key is required.",
+    "tuple_type": "Give a list in square brackets.",
+    "model_type": "This should be a table of keys.",
+    "dict_type": "This should be a table of keys.",
+    "string_type": "Give text in quotes.",
+    "path_type": "Give a path in quotes.",
+    "too_short": "List at least {min_length}.",
+    "too_long": "{actual_length} are listed; the limit is {max_length}. Leave some out.",
+    "value_error": "{error}",
+}
 
 
 class FairsoftError(Exception):
@@ -13,3 +35,46 @@ class InputError(FairsoftError, ValueError):
 
 class UnavailableError(FairsoftError):
     """A database or a service did not answer, and may well answer later."""
+
+
+def refusal(subject: str, problems: Sequence[str]) -> InputError:
+    """Several problems with one input, told at once."""
+    count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
+    return InputError("\n- ".join([f"{subject} has {count}:", *problems]))
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add the block's refusal to `problems`, and go on after the block."""
+    try:
+        yield
+    except InputError as error:
+        problems.append(str(error))
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> list[str]:
+    """One line for each problem. None repeats the value, which may be a secret."""
+    return [
+        ".".join(str(part) for part in problem["loc"]) + ": " + _cause(problem, model)
+        for problem in error.errors()
+    ]
+
+
+def _cause(problem: ErrorDetails, model: type[BaseModel]) -> str:
+    if problem["type"] == "extra_forbidden":
+        *path, key = problem["loc"]
+        known = _keys_at(model, path)
+        return "Unknown key. " + (suggestion(str(key), known) or f"Use {', '.join(known)}.")
+    if problem["type"] in PLAIN_WORDS:
+        return PLAIN_WORDS[problem["type"]].format_map(problem.get("ctx", {}))
+    return problem["msg"] + "."
+
+
+def _keys_at(model: Any, path: Sequence[int | str]) -> list[str]:
+    """Follow a path through `Model`, `Model | None` and `dict[str, Model]` annotations."""
+    for part in path:
+        arguments = get_args(model)
+        model = arguments[1] if arguments else model.model_fields[part].annotation
+        if type(None) in get_args(model):
+            model = get_args(model)[0]
+    return list(model.model_fields)

@@ -20,7 +20,7 @@ class Location:
     address: str = field(repr=False)  # a DuckDB file's absolute path, or a PostgreSQL URI
 
     def __post_init__(self) -> None:
-        if self.is_postgres and not _URI.fullmatch(self.address):
+        if self.kind == "postgres" and not _URI.fullmatch(self.address):
             raise InputError(
                 "The PostgreSQL address has a stray @ or /. In a user name or password, write "
                 "@ as %40, / as %2F and % as %25."
@@ -30,7 +30,7 @@ class Location:
     def parse(cls, text: str, folder: Path) -> Self:
         """Read a config value. A relative path starts from `folder`."""
         location = cls(text)
-        if location.is_postgres:
+        if location.kind == "postgres":
             return location
         if not text.strip() or "://" in text or "password=" in text:
             raise InputError(
@@ -39,8 +39,24 @@ class Location:
         return cls(str(folder / Path(text).expanduser()))
 
     @property
+    def kind(self) -> str:
+        """The name of its dialect."""
+        is_uri = self.address.startswith(("postgresql://", "postgres://"))
+        return "postgres" if is_uri else "duckdb"
+
+    @property
+    def file(self) -> Path | None:
+        """The DuckDB file, if that is what it is."""
+        return Path(self.address) if self.kind == "duckdb" and self != IN_MEMORY else None
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether it is a DuckDB file that is yet to be made."""
+        return self.file is not None and not self.file.exists()
+
+    @property
     def is_postgres(self) -> bool:
-        return self.address.startswith(("postgresql://", "postgres://"))
+        return self.kind == "postgres"
 
     def without_password(self) -> str:
         """An address that still connects, once the password is given in some other way."""

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fairsoft.location import Location
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 
 N_CUSTOMERS = 3_000
 NEW_EACH_NIGHT = 20

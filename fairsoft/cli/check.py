@@ -46,12 +46,12 @@ def check(
 
 
 def _check_warehouse(config: Config) -> None:
-    from fairsoft.warehouse.database import connect
+    from fairsoft.warehouse.connection import connect
     from fairsoft.warehouse.schema import check_name, stored_version
 
     check_name(config.warehouse)
     path = Path(config.warehouse.address)
-    if config.warehouse.is_postgres or path.exists():
+    if not config.warehouse.is_missing:
         with connect(config.warehouse, wait=config.lock_wait) as connection:
             stored_version(connection)
     elif not path.parent.is_dir():

@@ -22,7 +22,7 @@ def sql(
 ) -> None:
     """Query the warehouse, read-only. Results are in schema fairsoft."""
     from fairsoft.cli import formats
-    from fairsoft.warehouse.questions import ask
+    from fairsoft.warehouse.connection import ask
 
     config = load_config(config_path)
     text = typer.get_text_stream("stdin").read() if query == "-" else query

@@ -14,8 +14,7 @@ from pydantic import (
 
 from fairsoft.config.audit import Audit
 from fairsoft.config.fields import Database, FromEnvironment, Table, folder_of
-from fairsoft.errors import InputError
-from fairsoft.problems import explain, refusal
+from fairsoft.errors import InputError, explain, refusal
 from fairsoft.text import suggestion
 
 DEFAULT_PATH = Path("fairsoft.toml")

@@ -1,41 +1,64 @@
-"""What a connection can do, on either back end."""
+"""The one gateway through which all SQL runs, and from which rows come as Polars frames."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import ClassVar
+from contextlib import closing, contextmanager, suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import polars as pl
+import pyarrow as pa
 
-from fairsoft.errors import FairsoftError
+from fairsoft.errors import FairsoftError, InputError
+from fairsoft.location import Location
+from fairsoft.warehouse.dialects import Dialect, dialect_of
+from fairsoft.warehouse.duck import DuckDriver, check_is_one_select
+
+if TYPE_CHECKING:
+    from fairsoft.warehouse.adbc import AdbcDriver
 
 # A reader that stops early closes this before its connection.
 Batches = Generator[pl.DataFrame, None, None]
 
 
-class Connection(ABC):
+class Connection:
     """Statements name their parameters `$1`, `$2`, and commit at once outside a transaction.
 
     A statement that is wrong raises `InputError`, and one that may work later `UnavailableError`.
     """
 
-    is_postgres: ClassVar[bool]
+    def __init__(self, driver: "DuckDriver | AdbcDriver", dialect: Dialect) -> None:
+        self._driver = driver
+        self.dialect = dialect
+        self.is_postgres = dialect.name == "postgres"
+        self._recovery: Sequence[str] = ()
 
-    @abstractmethod
     def batches(self, sql: str, parameters: Sequence[object] = ()) -> Batches:
-        """Run one statement and give its rows as they come, in at least one frame."""
+        """Run one statement and give its rows as they come. The first frame has only columns."""
+        with self._errors(sql), closing(self._driver.read(sql, parameters)) as batches:
+            yield from map(_to_frame, batches)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> pl.DataFrame:
         """Run one statement and return its rows."""
         return pl.concat(self.batches(sql, parameters))
 
-    @abstractmethod
+    def columns(self, relation: str) -> list[tuple[str, str]]:
+        """The name and type of each column of what follows `from`. No row is read."""
+        with self._errors(sql := f"select * from {relation}"):
+            return self._driver.columns(sql)
+
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:
         """Run one statement for its effect."""
+        with self._errors(sql):
+            self._driver.execute(sql, parameters)
 
-    @abstractmethod
+    def execute_all(self, statements: Sequence[str]) -> None:
+        for sql in statements:
+            self.execute(sql)
+
     def append(self, table: str, frame: pl.DataFrame) -> None:
         """Add rows to `table` or `schema.table`, by column name, cast to the table's types."""
+        with self._errors(f"insert into {table}"):
+            self._driver.append(table, frame)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -49,7 +72,95 @@ class Connection(ABC):
             raise
         self.execute("commit")
 
+    def start_reading(self, timezone: str) -> None:
+        self.execute_all(self.dialect.start_reading(timezone))
+        self._recovery = self.dialect.recovery
 
-def quoted(*names: str) -> str:
-    """An identifier, qualified if in several parts, that holds any text and stays a name."""
-    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+    @contextmanager
+    def _errors(self, sql: str) -> Iterator[None]:
+        try:
+            yield
+        # Arrow reports an error that comes after the first rows as an OSError.
+        except (self._driver.error, OSError) as error:
+            with suppress(self._driver.error, OSError):
+                for statement in self._recovery:
+                    self._driver.execute(statement, ())
+            state = (getattr(error, "sqlstate", None) or "").strip("\0")
+            translated = self.dialect.statement_error(str(error), state)
+            translated.add_note(f"Statement: {sql}")
+            raise translated from None
+
+
+@contextmanager
+def connect(
+    location: Location, *, write: bool = False, wait: float = 0, timezone: str = "UTC"
+) -> Iterator[Connection]:
+    """Connect for the length of a `with` block. A locked DuckDB file is given `wait` seconds.
+
+    A reader sees the database as it was at one moment, and its dates and times in `timezone`.
+    """
+    with closing(_driver(location, write, wait)) as driver:
+        connection = Connection(driver, dialect_of(location))
+        if not write:
+            connection.start_reading(timezone)
+        yield connection
+
+
+def ask(warehouse: Location, sql: str, wait: float) -> pl.DataFrame:
+    """A user's own SQL, run so that it can change nothing."""
+    check_is_one_select(sql)
+    with connect(warehouse, wait=wait) as connection:
+        connection.execute_all(connection.dialect.confinement)
+        # PostgreSQL's driver puts the text in brackets, so it must end in no semicolon or comment.
+        try:
+            return connection.query(sql.rstrip("; \t\r\n") + "\n")
+        except InputError as error:
+            if not str(error).startswith("Permission Error"):
+                raise
+    raise InputError(
+        f"fairsoft sql reads no file but the warehouse. To join other files, open {warehouse} in "
+        "DuckDB's own client."
+    )
+
+
+def _driver(location: Location, write: bool, wait: float) -> "DuckDriver | AdbcDriver":
+    if location.kind == "duckdb":
+        return DuckDriver(location, write=write, wait=wait)
+    try:
+        from fairsoft.warehouse.adbc import AdbcDriver
+    except ModuleNotFoundError:
+        raise InputError(
+            "PostgreSQL needs a driver that is not installed. Install fairsoft[postgres]."
+        ) from None
+    return AdbcDriver(location)
+
+
+def _to_frame(batch: pa.RecordBatch) -> pl.DataFrame:
+    columns: dict[str, pl.Series] = {}
+    for position, (name, column) in enumerate(zip(batch.column_names, batch.columns, strict=True)):
+        while name in columns:
+            name = f"{name}_{position}"
+        try:
+            # A driver frees a batch only as a whole. The columns of a copy are freed one by one.
+            columns[name] = pl.Series(pl.from_arrow(_plain(pa.concat_arrays([column]))))
+        except (pl.exceptions.ComputeError, pl.exceptions.PanicException):
+            raise InputError(
+                f"Cannot fetch the type of column {name!r}. Cast it to text."
+            ) from None
+    return pl.DataFrame(columns)
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Convert the types that Polars lacks."""
+    if pa.types.is_interval(column.type):
+        # Both databases take a month for 30 days when they compare intervals.
+        durations = [
+            span and timedelta(30 * span.months + span.days, microseconds=span.nanoseconds / 1000)
+            for span in column.to_pylist()
+        ]
+        return pa.array(durations, pa.duration("us"))
+    if isinstance(column.type, pa.BaseExtensionType):
+        # PostgreSQL's NUMERIC, the type of many a sum, arrives as text.
+        is_numeric = getattr(column.type, "type_name", None) == "numeric"
+        return column.storage.cast(pa.float64()) if is_numeric else column.storage
+    return column

@@ -1,13 +1,11 @@
-"""The DuckDB back end."""
+"""The driver for DuckDB, which runs in this process."""
 
 import logging
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Generator, Sequence
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 from tenacity import (
     RetryCallState,
     Retrying,
@@ -17,102 +15,80 @@ from tenacity import (
 )
 
 from fairsoft.errors import InputError, UnavailableError
-from fairsoft.location import IN_MEMORY, Location
-from fairsoft.warehouse.connection import Batches, Connection, quoted
-from fairsoft.warehouse.frames import to_frames
+from fairsoft.location import Location
+from fairsoft.warehouse.dialects import dialect_of, quoted
 
 logger = logging.getLogger(__name__)
 
-# Analysts' 1.4 and 1.5 clients cannot open the format that 2.0 writes by default.
-STORAGE_VERSION = "v1.4.0"
+CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    # Analysts' 1.4 and 1.5 clients cannot open the format that 2.0 writes by default.
+    "storage_compatibility_version": "v1.4.0",
+    # Else a table that is missing is looked for among Python's variables.
+    "python_enable_replacements": False,
+}
 
 
-class DuckConnection(Connection):
-    is_postgres = False
+class DuckDriver:
+    error: type[Exception] = duckdb.Error
 
-    def __init__(self, driver: duckdb.DuckDBPyConnection) -> None:
-        self._driver = driver
+    def __init__(self, location: Location, *, write: bool, wait: float) -> None:
+        if location.file and not write and not location.file.exists():
+            raise InputError(f"The DuckDB file {location} does not exist. Check its path.")
 
-    def batches(self, sql: str, parameters: Sequence[object] = ()) -> Batches:
-        with _translated_errors(sql):
-            rows = self._driver.sql(sql, params=list(parameters))
-            yield from [pl.DataFrame()] if rows is None else to_frames(rows.to_arrow_reader())
+        def announce(state: RetryCallState) -> None:
+            if state.attempt_number == 1:
+                logger.warning("%s is locked. Waiting for up to %g seconds.", location, wait)
 
-    def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:
-        with _translated_errors(sql):
-            self._driver.execute(sql, list(parameters)).fetchall()
+        patiently = Retrying(
+            retry=retry_if_exception_type(UnavailableError),
+            stop=stop_after_delay(wait),
+            wait=wait_random(0.05, 0.25),
+            before_sleep=announce,
+            reraise=True,
+        )
+        self._duck = patiently(_open, location, read_only=bool(location.file) and not write)
+        self.execute("set session TimeZone = 'UTC'; set enable_progress_bar = false", ())
+
+    def read(self, sql: str, parameters: Sequence[object]) -> Generator[pa.RecordBatch]:
+        if (rows := self._duck.sql(sql, params=list(parameters))) is None:
+            yield pa.record_batch({})
+            return
+        reader = rows.to_arrow_reader()
+        yield pa.RecordBatch.from_pylist([], reader.schema)
+        yield from reader
+
+    def columns(self, sql: str) -> list[tuple[str, str]]:
+        described = self._duck.execute(f"describe {sql}").fetchall()
+        return [(name, type_name.lower()) for name, type_name, *_ in described]
+
+    def execute(self, sql: str, parameters: Sequence[object]) -> None:
+        self._duck.execute(sql, list(parameters)).fetchall()
 
     def append(self, table: str, frame: pl.DataFrame) -> None:
-        self._driver.register("appended", frame.to_arrow())
-        self.execute(f"insert into {quoted(*table.split('.'))} by name select * from appended")
-        self._driver.unregister("appended")
+        self._duck.register("appended", frame.to_arrow())
+        self.execute(f"insert into {quoted(*table.split('.'))} by name select * from appended", ())
+        self._duck.unregister("appended")
+
+    def close(self) -> None:
+        self._duck.close()
 
 
-@contextmanager
-def connect_duckdb(location: Location, *, write: bool, wait: float) -> Iterator[Connection]:
-    on_disk = location != IN_MEMORY
-    if on_disk and not write and not Path(location.address).exists():
-        raise InputError(f"The DuckDB file {location} does not exist. Check its path.")
-
-    def announce(state: RetryCallState) -> None:
-        if state.attempt_number == 1:
-            logger.warning("%s is locked. Waiting for up to %g seconds.", location, wait)
-
-    patiently = Retrying(
-        retry=retry_if_exception_type(UnavailableError),
-        stop=stop_after_delay(wait),
-        wait=wait_random(0.05, 0.25),
-        before_sleep=announce,
-        reraise=True,
-    )
-    with closing(patiently(_open, location, read_only=on_disk and not write)) as driver:
-        connection = DuckConnection(driver)
-        connection.execute("set TimeZone = 'UTC'")
-        connection.execute("set enable_progress_bar = false")
-        yield connection
+def check_is_one_select(sql: str) -> None:
+    """A read-only connection alone would still let COPY, ATTACH and EXPORT write other files."""
+    try:
+        with duckdb.connect() as parser:
+            kinds = [statement.type for statement in parser.extract_statements(sql)]
+    except duckdb.Error as error:
+        raise InputError(str(error)) from None
+    if kinds != [duckdb.StatementType.SELECT]:
+        raise InputError(
+            "Give exactly one SELECT statement. To change or export data, use the database's own "
+            "client, or --format csv."
+        )
 
 
 def _open(location: Location, *, read_only: bool) -> duckdb.DuckDBPyConnection:
     try:
-        return duckdb.connect(
-            location.address,
-            read_only=read_only,
-            config={
-                "storage_compatibility_version": STORAGE_VERSION,
-                # Else a table that is missing is looked for among Python's variables.
-                "python_enable_replacements": False,
-            },
-        )
-    except duckdb.ConnectionException:
-        holder = "another connection of this process"
+        return duckdb.connect(location.address, read_only=read_only, config=CONFIG)
     except duckdb.Error as error:
-        if "Could not set lock" not in str(error):
-            raise InputError(f"Cannot open {location} as a DuckDB database. {error}") from None
-        process = re.search(r"held in (.*?\(PID \d+\))", str(error))
-        holder = process[1] if process else "another process"
-    raise UnavailableError(
-        f"{location} is locked by {holder}. Close that connection, or raise lock_wait."
-    )
-
-
-@contextmanager
-def _translated_errors(sql: str) -> Iterator[None]:
-    try:
-        yield
-    # Arrow reports an error that DuckDB meets after the first rows as an OSError.
-    except (duckdb.Error, OSError) as error:
-        passing = isinstance(error, duckdb.TransactionException | duckdb.OutOfMemoryException)
-        translated = (UnavailableError if passing else InputError)(_without_record(str(error)))
-        translated.add_note(f"Statement: {sql}")
-        raise translated from None
-
-
-def _without_record(message: str) -> str:
-    """DuckDB quotes the line of a CSV file that it rejects, protected values and all."""
-    start, _, rest = message.partition("Original Line:")
-    cause = re.search(
-        r'Expected Number of Columns: \d+ Found: \d+|Error when converting column "[^"]*"'
-        r"|Value with unterminated quote|Invalid unicode|Maximum line size",
-        rest,
-    )
-    return start + (cause[0] if cause else "")
+        raise dialect_of(location).connection_error(location, str(error)) from None

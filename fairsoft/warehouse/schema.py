@@ -1,42 +1,72 @@
-"""The `fairsoft` schema: its format version, and the files in sql/ that bring it up to date.
+"""The `fairsoft` schema: the ways in to read and to write it, and the migrations that update it.
 
-A migration is `migrations/NNNN_name.sql`. One named `NNNN_name.postgres.sql` runs only there.
-After any migration, all of `views/` runs again in order of name. In these files a semicolon at
-the end of a line ends a statement.
+A migration is `migrations/NNNN_name.sql`. One named `NNNN_name.postgres.sql` or
+`NNNN_name.duckdb.sql` runs only there, after the plain one. After any migration, all of `views/`
+runs again in order of name. In these files a semicolon at the end of a line ends a statement.
 """
 
 import re
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from pathlib import Path
+
+import polars as pl
 
 from fairsoft.errors import InputError
-from fairsoft.location import Location
-from fairsoft.warehouse.database import Connection, connect
+from fairsoft.location import IN_MEMORY, Location
+from fairsoft.warehouse.connection import Connection, connect
 
 SQL = files("fairsoft.sql")
-# Any number will do for PostgreSQL's advisory lock, if no other program picks it.
-WRITER_LOCK = int.from_bytes(b"fairsoft")
-# DuckDB's lock on a file keeps other processes out, but not other threads.
-_THREAD_LOCK = threading.Lock()
+# The one table with a row for each record. All others are small.
+RECORDS = "assignments"
 
 
 @contextmanager
 def writing(location: Location, wait: float) -> Iterator[Connection]:
     """One transaction on an up-to-date warehouse. Writers take turns, as in a DuckDB file."""
     check_name(location)
-    turn = nullcontext() if location.is_postgres else _THREAD_LOCK
-    with connect(location, write=True, wait=wait) as connection, turn, connection.transaction():
-        if connection.is_postgres:
-            # A stricter level would hide what the writer before this one has just committed.
-            connection.execute("set transaction isolation level read committed")
-            connection.execute(f"set local lock_timeout = {max(1, round(wait * 1000))}")
-            connection.execute(f"select pg_advisory_xact_lock({WRITER_LOCK})")
-        _migrate(connection)
+    with (
+        connect(location, write=True, wait=wait) as connection,
+        connection.dialect.writers_turn,
+        connection.transaction(),
+    ):
+        connection.execute_all(connection.dialect.start_writing(wait))
+        migrate(connection, format_version())
         yield connection
+
+
+@contextmanager
+def reading(location: Location, wait: float) -> Iterator[Connection]:
+    """The results in today's format, with nothing written.
+
+    A warehouse that is older, empty or not yet made is read through a copy, which lacks the table
+    of records. Read that through `connect`.
+    """
+    with connect(IN_MEMORY if location.is_missing else location, wait=wait) as connection:
+        version = stored_version(connection)
+        if version == format_version():
+            yield connection
+            return
+        tables = [
+            (table, connection.query(f"select * from fairsoft.{table}"))
+            for table in small_tables(version)
+        ]
+    with upgraded(tables, version) as copy:
+        yield copy
+
+
+@contextmanager
+def upgraded(tables: Iterable[tuple[str, pl.DataFrame]], version: int) -> Iterator[Connection]:
+    """A warehouse in memory that was given these rows in an older format, and then migrated."""
+    with connect(IN_MEMORY, write=True) as copy:
+        migrate(copy, version)
+        for table, rows in tables:
+            copy.append(f"fairsoft.{table}", rows)
+        migrate(copy, format_version())
+        # Left empty, it would seem to say that there are no records.
+        copy.execute(f"drop table fairsoft.{RECORDS}")
+        yield copy
 
 
 def stored_version(connection: Connection) -> int:
@@ -65,26 +95,35 @@ def format_version() -> int:
 
 def check_name(location: Location) -> None:
     """DuckDB names a database after its file, and no client could tell that from the schema."""
-    if not location.is_postgres and Path(location.address).name.split(".")[0].lower() == "fairsoft":
+    if location.file and location.file.name.split(".")[0].lower() == "fairsoft":
         raise InputError(
             f"DuckDB would confuse {location} with the schema fairsoft inside it. Give the file "
             "another name, such as warehouse.duckdb."
         )
 
 
-def _migrate(connection: Connection) -> None:
+def migrate(connection: Connection, version: int) -> None:
     stored = stored_version(connection)
-    due = [script for script in _scripts("migrations") if _version(script) > stored]
+    due = [script for script in _scripts("migrations") if stored < _version(script) <= version]
     if not due:
         return
     _create_schema(connection)
-    for script in sorted(due, key=lambda script: (_version(script), _is_for_postgres(script))):
-        if connection.is_postgres or not _is_for_postgres(script):
+    for script in sorted(due, key=lambda script: (_version(script), _only_for(script))):
+        if _only_for(script) in ("", connection.dialect.name):
             _run(connection, script)
-    for script in _scripts("views"):
-        _run(connection, script)
-    for version in sorted(set(map(_version, due))):
-        connection.execute("insert into fairsoft.migrations (version) values ($1)", [version])
+    if version == format_version():
+        for script in _scripts("views"):
+            _run(connection, script)
+    for applied in sorted(set(map(_version, due))):
+        connection.execute("insert into fairsoft.migrations (version) values ($1)", [applied])
+
+
+def small_tables(version: int) -> list[str]:
+    """Those of a format, whatever else a user has put in the schema."""
+    scripts = (script for script in _scripts("migrations") if _version(script) <= version)
+    text = "".join(script.read_text(encoding="utf-8") for script in scripts)
+    names = re.findall(r"^create table fairsoft\.(\w+)", text, re.MULTILINE)
+    return [name for name in names if name not in (RECORDS, "migrations")]
 
 
 def _create_schema(connection: Connection) -> None:
@@ -100,9 +139,8 @@ def _create_schema(connection: Connection) -> None:
 
 
 def _run(connection: Connection, script: Traversable) -> None:
-    for statement in re.split(r";$", script.read_text(encoding="utf-8"), flags=re.MULTILINE):
-        if statement.strip():
-            connection.execute(statement)
+    statements = re.split(r";$", script.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    connection.execute_all([statement for statement in statements if statement.strip()])
 
 
 def _scripts(folder: str) -> list[Traversable]:
@@ -114,5 +152,5 @@ def _version(script: Traversable) -> int:
     return int(script.name.partition("_")[0])
 
 
-def _is_for_postgres(script: Traversable) -> bool:
-    return script.name.endswith(".postgres.sql")
+def _only_for(script: Traversable) -> str:
+    return script.name.removesuffix(".sql").partition(".")[2]

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from fairsoft.cli import app
 from fairsoft.config import load_config
 from fairsoft.sources import read_records
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 
 HEADER = "CustomerID,age,annual income,Gender,city,segment\n"
 ROWS = "".join(

@@ -116,5 +116,5 @@ def test_a_reader_that_leaves_early_causes_no_traceback_and_no_failed_verdict():
 def test_reading_another_file_is_refused_with_the_way_round(site, tmp_path):
     (tmp_path / "other.csv").write_text("a\n1\n")
     result = sql(f"select * from read_csv('{tmp_path}/other.csv')")
-    cause = "does not exist" if site.warehouse.is_postgres else "DuckDB's own client"
+    cause = "DuckDB's own client" if site.warehouse.file else "does not exist"
     assert (result.exit_code, cause in result.stderr) == (2, True)

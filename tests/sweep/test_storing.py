@@ -8,7 +8,7 @@ from fairsoft.config import load_config
 from fairsoft.sweep import run as steps
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.run import NotStoredError, run_sweep
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 from fairsoft.warehouse.schema import writing
 
 GRID = Grid((2, 3), 3, ("none",), (0.8, 1.0))

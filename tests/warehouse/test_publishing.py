@@ -112,9 +112,8 @@ def test_retention_prunes_only_records_and_never_the_latest_runs(site):
 
 def test_a_retry_publishes_kept_results_once(site):
     attempt, assessment = site.assessed(lock_wait=0.2)
-    is_postgres = site.warehouse.is_postgres
     with (
-        writing(site.warehouse, wait=0) if is_postgres else site.held(read_only=False),
+        site.held(read_only=False) if site.warehouse.file else writing(site.warehouse, wait=0),
         pytest.raises(UnavailableError, match="results are kept"),
     ):
         steps.publish(attempt, assessment)

@@ -3,8 +3,8 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import polars as pl
 import pytest
 
 from fairsoft.audit import steps
@@ -15,8 +15,8 @@ from fairsoft.cli.demo import CONFIG
 from fairsoft.config import load_config
 from fairsoft.location import Location
 from fairsoft.warehouse import schema
-from fairsoft.warehouse.publishing import Spool
-from fairsoft.warehouse.questions import ask
+from fairsoft.warehouse.connection import ask
+from fairsoft.warehouse.publishing import Spool, catch_up
 from tests.audit.harness import FITTED, Site, night, people
 
 # The columns that users are promised. More may be added, but none may go.
@@ -40,16 +40,24 @@ CONTRACT = {
     "latest_responsibilities": "audit as_of run_id model row_key cluster responsibility",
 }
 COMMENTS = {
-    False: """
+    "duckdb": """
         select table_name, column_name, comment from duckdb_columns() where schema_name = 'fairsoft'
     """,
-    True: """
+    "postgres": """
         select table_name::text, column_name::text,
             col_description(('fairsoft.' || table_name)::regclass, ordinal_position::integer)
         from information_schema.columns where table_schema = 'fairsoft'
     """,
 }
 VIEWS = "select table_name::text from information_schema.views where table_schema = 'fairsoft'"
+
+MORE = """
+alter table fairsoft.metrics add column more integer;
+update fairsoft.metrics set more = 10 * n_groups;
+create table fairsoft.sizes (run_id text, size bigint);
+insert into fairsoft.sizes select run_id, n_rows from fairsoft.runs;
+"""
+MIGRATED = "select run_id, more, size from fairsoft.metrics join fairsoft.sizes using (run_id)"
 
 OLD_CLIENT = """
 import sys, duckdb
@@ -63,6 +71,31 @@ for view in sys.argv[2:]:
 def migrate(location):
     with schema.writing(location, wait=30) as connection:
         return schema.stored_version(connection)
+
+
+def state(location):
+    """What any write would change. In PostgreSQL, xmin is the transaction that wrote a row."""
+    if location.file:
+        return location.file.read_bytes()
+    site = Site(location)
+    tables = site.column("select tablename::text from pg_tables where schemaname = 'fairsoft'")
+    catalog = ["pg_class", "pg_attribute", "pg_rewrite", "pg_description"]
+    return {
+        table: site.column(f"select xmin::text || ctid::text from {table} order by 1")
+        for table in [*catalog, *(f"fairsoft.{table}" for table in tables)]
+    }
+
+
+@pytest.fixture
+def upgrade(tmp_path, monkeypatch):
+    """Install a later fairsoft, whose migration adds a column and a table and fills both."""
+
+    def install():
+        sql = shutil.copytree(schema.SQL, tmp_path / "sql")
+        (sql / "migrations" / "0900_more.sql").write_text(MORE)
+        monkeypatch.setattr(schema, "SQL", sql)
+
+    return install
 
 
 def audit_the_bank(location, folder):
@@ -79,12 +112,13 @@ def audit_the_bank(location, folder):
 
 def test_the_promised_columns_exist_and_every_column_is_explained(database):
     migrate(database)
-    columns = Site(database).query(COMMENTS[database.is_postgres]).rows()
+    columns = Site(database).query(COMMENTS[database.kind]).rows()
     promised = {(table, name) for table, names in CONTRACT.items() for name in names.split()}
     assert promised <= {(table, name) for table, name, _ in columns}
     assert [(table, name) for table, name, comment in columns if not comment] == []
 
 
+@pytest.mark.slow
 def test_the_example_queries(database, tmp_path):
     site = audit_the_bank(database, tmp_path)
     found = {
@@ -105,6 +139,7 @@ def test_the_example_queries(database, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_duckdb_1_4_client_reads_every_view(tmp_path):
     uv = shutil.which("uv") or pytest.skip("uv is not installed")
     python = [uv, "run", "--no-project", "--isolated", "--python", sys.executable]
@@ -123,27 +158,65 @@ def test_a_newer_warehouse_is_refused_untouched_and_before_the_fit(database, mon
     site.load(people())
     migrate(database)
     site.execute("insert into fairsoft.migrations (version) values (9999)")
-    before = database.is_postgres or Path(database.address).read_bytes()
+    before = state(database)
     monkeypatch.delattr(steps, "prepare")
     outcome = site.attempt(**FITTED)
     assert (outcome.exit_status, "newer fairsoft" in outcome.error) == (2, True)
     assert site.column("select count(*) from fairsoft.runs") == [0]
     assert not Spool.of(database).run_ids()
-    assert before == (database.is_postgres or Path(database.address).read_bytes())
+    assert state(database) == before
 
 
-def test_a_new_migration_is_applied_once_and_keeps_the_results(database, tmp_path, monkeypatch):
+def test_a_new_migration_is_applied_once_and_keeps_the_results(database, upgrade):
     site = Site(database)
     site.load(people())
     first = site.run()
-    sql = shutil.copytree(schema.SQL, tmp_path / "sql")
-    (sql / "migrations" / "0900_more.sql").write_text(
-        "alter table fairsoft.metrics add column more integer;\n"
-    )
-    monkeypatch.setattr(schema, "SQL", sql)
+    before = state(database)
+    upgrade()
     assert [migrate(database), migrate(database)] == [900, 900]
-    assert site.query("select run_id, more from fairsoft.metrics").rows() == [(first.run_id, None)]
+    assert state(database) != before
+    assert site.query(MIGRATED).rows() == [(first.run_id, 20, 600)]
     assert site.column("select run_id from fairsoft.latest_metrics") == [first.run_id]
+
+
+def test_an_older_warehouse_reads_as_if_migrated_and_is_not_written(database, upgrade):
+    site = Site(database)
+    site.load(people())
+    first = site.run(**FITTED)
+    before = state(database)
+    upgrade()
+    tables = [*schema.small_tables(900), "trend"]
+
+    def contents():
+        with schema.reading(database, wait=0) as connection:
+            assert set(connection.query(MIGRATED).rows()) == {(first.run_id, 20, 600)}
+            frames = (connection.query(f"select * from fairsoft.{table}") for table in tables)
+            return [frame.sort(pl.all()).rows() for frame in frames]
+
+    through_a_copy = contents()
+    assert state(database) == before
+    migrate(database)
+    assert through_a_copy == contents()
+
+
+def test_a_warehouse_before_its_first_run_reads_as_empty(database):
+    with schema.reading(database, wait=0) as connection:
+        assert connection.query("select * from fairsoft.latest_runs").is_empty()
+    assert database.is_missing or not Site(database).column(VIEWS)
+
+
+def test_results_kept_in_an_older_format_are_migrated_too(database, upgrade, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    site = Site(database)
+    site.load(people())
+    attempt, assessment = site.assessed()
+    Spool.of(database).keep(assessment.results)
+    upgrade()
+    migrate(database)
+    catch_up(database, wait=0, keep_runs=None)
+    assert site.query(MIGRATED).rows() == [(attempt.run_id, 20, 600)]
+    assert site.column("select count(*) from fairsoft.latest_assignments") == [600]
+    assert not Spool.of(database).run_ids()
 
 
 def test_first_runs_that_start_together_do_not_race(database):

@@ -13,7 +13,8 @@ import pytest
 
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
-from fairsoft.warehouse.database import connect, quoted
+from fairsoft.warehouse.connection import connect
+from fairsoft.warehouse.dialects import quoted
 
 
 @pytest.fixture
@@ -219,5 +220,8 @@ def test_a_lost_connection_is_unavailable(postgres):
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "fairsoft.warehouse.adbc", raising=False)
     monkeypatch.setitem(sys.modules, "adbc_driver_manager", None)
-    with pytest.raises(InputError, match=r"fairsoft\[postgres\]"):
-        connect(Location("postgresql:///crm"))
+    with (
+        pytest.raises(InputError, match=r"fairsoft\[postgres\]"),
+        connect(Location("postgresql://127.0.0.1:1/crm")),
+    ):
+        pass
