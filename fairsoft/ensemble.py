@@ -7,9 +7,9 @@ import numpy as np
 
 from fairsoft.errors import InputError
 from fairsoft.inputs import as_responsibilities
-from fairsoft.numerics.alignment import align
 from fairsoft.numerics.balance.tilt import entropy
 from fairsoft.numerics.blocks import Floats
+from fairsoft.numerics.model import align
 
 __all__ = ["combine", "uncertainty"]
 

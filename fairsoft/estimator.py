@@ -17,10 +17,10 @@ from fairsoft.errors import InputError
 from fairsoft.inputs import as_attributes
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.blocks import Floats, Ints, map_parallel
-from fairsoft.numerics.clustering import Average, average, combine_members
 from fairsoft.numerics.groups import Attribute, intersect
-from fairsoft.numerics.member import Member, fit_member
-from fairsoft.numerics.problem import Batch, Problem
+from fairsoft.numerics.member import Batch, Member, Problem, fit_member
+from fairsoft.numerics.model import average, combine_members
+from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.settings import Covariance, FairletMethod, Scale, Settings, Solver
 
 FLOAT_TYPES = [np.float64, np.float32]
@@ -128,19 +128,19 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         attributes = self._attributes(sensitive_features, len(features))
         problem = Problem.of(features, attributes, settings, self.min_group_size)
         members = map_parallel(partial(fit_member, problem), range(settings.n_runs))
-        clustering = combine_members(problem, members, np.float64)
-        blind, fair = clustering.blind, clustering.fair
+        blind, fair = combine_members(problem, members, np.float64).values()
 
-        self._settings, self._scaling = settings, problem.scaling
+        self._settings, self._encoding = settings, problem.encoding
         self._mixtures = [member.mixture for member in fair.members]
-        self.responsibilities_, self.labels_ = fair.responsibilities, fair.labels
-        self.blind_responsibilities_, self.blind_labels_ = blind.responsibilities, blind.labels
+        self.responsibilities_ = fair.segmentation.responsibilities
+        self.blind_responsibilities_ = blind.segmentation.responsibilities
+        self.labels_, self.blind_labels_ = fair.segmentation.labels, blind.segmentation.labels
         self.scores_, self.blind_scores_ = fair.scores, blind.scores
-        self.uncertainty_ = fair.uncertainty
+        self.uncertainty_ = fair.segmentation.uncertainty
         self.fairlets_ = _fairlet_ids(problem, members)
-        self.fairlet_size_ = clustering.fairlet_size
-        self.guaranteed_balance_ = clustering.guaranteed_balance
-        mixtures = [problem.scaling.in_own_units(mixture) for mixture in self._mixtures]
+        self.fairlet_size_ = fair.fairlet_size
+        self.guaranteed_balance_ = fair.guaranteed_balance
+        mixtures = [problem.encoding.in_own_units(mixture) for mixture in self._mixtures]
         self.weights_ = np.array([mixture.weights for mixture in mixtures])
         self.means_ = np.array([mixture.means for mixture in mixtures])
         self.covariances_ = np.array([mixture.covariances for mixture in mixtures])
@@ -162,12 +162,12 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         """Labels of new records, derived from `predict_proba` as `labels_` are."""
         return self._place(X, sensitive_features).labels
 
-    def _place(self, X: Any, sensitive_features: Any) -> Average:
+    def _place(self, X: Any, sensitive_features: Any) -> Segmentation:
         check_is_fitted(self, "responsibilities_")
         features = validate_data(self, X, dtype=FLOAT_TYPES, reset=False)
         attributes = self._attributes(sensitive_features, len(features))
         settings = self._settings
-        batch = Batch.of(features, attributes, self._scaling, settings, self.min_group_size)
+        batch = Batch.of(features, attributes, self._encoding, settings, self.min_group_size)
         placements = [
             Placement.promised(mixture, settings.covariance, batch.records, batch.promise)
             for mixture in self._mixtures
@@ -175,7 +175,7 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if any(placement.tilt and not placement.tilt.nearest for placement in placements):
             _warn_unconverged("Lower min_balance or raise reg_covar.")
         orders = np.tile(np.arange(settings.n_clusters), (len(placements), 1))
-        return average(batch, placements, orders, np.float64)
+        return average(batch, placements, orders, np.float64)[0]
 
     def _checked_settings(self) -> Settings:
         values = {name: getattr(self, name) for name in Settings.model_fields}

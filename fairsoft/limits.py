@@ -7,6 +7,8 @@ MAX_CELLS = 20_000
 MAX_CLUSTERS = 100
 # A full covariance costs the square of this for each record and cluster.
 MAX_FEATURES = 200
+# More distinct values than this is an identifier, not a category.
+MAX_LEVELS = 1_000
 # Groups of all attributes times clusters. Each Newton step factors a matrix about this wide.
 MAX_GROUP_CLUSTER_PAIRS = 2_500
 # Solving takes this much longer a record, and so large a fairlet blurs every cluster.

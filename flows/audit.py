@@ -17,8 +17,7 @@ from fairsoft.audit.request import Request
 from fairsoft.audit.verdicts import Verdict
 from fairsoft.config import Config, load_config
 from fairsoft.errors import FairsoftError
-from fairsoft.numerics.member import Member
-from fairsoft.numerics.problem import Problem
+from fairsoft.numerics.member import Member, Problem
 
 from .dask import fit_on_cluster
 from .notify import alert, attach, headline

@@ -16,8 +16,7 @@ from fairsoft.audit import steps
 from fairsoft.audit.outcome import Outcome
 from fairsoft.audit.request import Request
 from fairsoft.errors import InputError, UnavailableError
-from fairsoft.numerics.member import Member
-from fairsoft.numerics.problem import Problem
+from fairsoft.numerics.member import Member, Problem
 
 from .tasks import as_task
 

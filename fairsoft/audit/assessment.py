@@ -11,7 +11,7 @@ from fairsoft.audit.reasons import Reason, input_notes
 from fairsoft.audit.request import Attempt
 from fairsoft.audit.tables import findings_rows, rows
 from fairsoft.audit.verdicts import Verdict
-from fairsoft.numerics.results import Clustering
+from fairsoft.numerics.model import Model
 from fairsoft.sources.records import Records
 from fairsoft.warehouse.publishing import Results
 
@@ -28,7 +28,7 @@ class Assessment:
         cls,
         attempt: Attempt,
         records: Records,
-        clustering: Clustering | None,
+        clustering: dict[str, Model] | None,
         baseline: Baseline | None,
     ) -> Self:
         changes = provenance.changes(baseline.run, attempt) if baseline else None

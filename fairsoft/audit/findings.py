@@ -14,7 +14,7 @@ from fairsoft.audit.request import Attempt
 from fairsoft.audit.segments import Segments
 from fairsoft.audit.verdicts import TOLERANCE, Verdict, overall
 from fairsoft.errors import FairsoftError
-from fairsoft.numerics.results import Clustering
+from fairsoft.numerics.model import Model
 from fairsoft.sources.records import Records
 
 
@@ -44,7 +44,7 @@ def audited_model(records: Records) -> str:
 def examine(
     attempt: Attempt,
     records: Records,
-    clustering: Clustering | None,
+    clustering: dict[str, Model] | None,
     baseline: Baseline | None,
     changes: str | None,
 ) -> dict[str, Findings]:
@@ -77,17 +77,17 @@ def examine(
         found[name] = Findings(segments, numbering.basis, profile, evidence, drift, reasons)
 
     if clustering is not None:
-        _check_guarantee(found["fair"], clustering.guaranteed_balance)
+        _check_guarantee(found["fair"], clustering["fair"].guaranteed_balance)
     return found
 
 
-def _models(records: Records, clustering: Clustering | None) -> dict[str, Segments]:
+def _models(records: Records, clustering: dict[str, Model] | None) -> dict[str, Segments]:
     models = {}
     if records.existing is not None:
         models["existing"] = Segments.existing(records.existing)
     if clustering is not None:
-        models["blind"] = Segments.fitted(clustering.blind)
-        models["fair"] = Segments.fitted(clustering.fair)
+        models["blind"] = Segments.fitted(clustering["blind"])
+        models["fair"] = Segments.fitted(clustering["fair"])
     return models
 
 

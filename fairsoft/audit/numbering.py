@@ -8,8 +8,8 @@ import numpy as np
 from fairsoft.audit.baseline import ABSENT, PreviousModel
 from fairsoft.audit.explanation import Profile
 from fairsoft.audit.segments import Segments, crosstab
-from fairsoft.numerics.alignment import best_order
 from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.segmentation import best_order
 
 # Shared records decide the match only if they are this share of the records or more.
 ENOUGH_SHARED = 0.2

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import entr
 
 from fairsoft.numerics.blocks import Floats, Ints, map_chunks
-from fairsoft.numerics.results import Model
+from fairsoft.numerics.model import Model
 from fairsoft.numerics.segmentation import Segmentation
 
 
@@ -30,9 +30,8 @@ class Segments:
 
     @classmethod
     def fitted(cls, model: Model) -> Self:
-        table = model.responsibilities.astype(np.float32, copy=False)
-        names = tuple(f"cluster {cluster}" for cluster in range(table.shape[1]))
-        return cls(names, table, model.labels, model.uncertainty, model)
+        own = model.segmentation
+        return cls(own.names, own.responsibilities, own.labels, own.uncertainty, model)
 
     @property
     def n_clusters(self) -> int:

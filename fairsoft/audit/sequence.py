@@ -7,8 +7,7 @@ from typing import Any, cast
 from fairsoft.audit import steps
 from fairsoft.audit.assessment import Assessment
 from fairsoft.audit.request import Attempt
-from fairsoft.numerics.member import Member
-from fairsoft.numerics.problem import Problem
+from fairsoft.numerics.member import Member, Problem
 from fairsoft.sources.records import Records
 
 

@@ -19,10 +19,8 @@ from fairsoft.audit.outcome import Outcome
 from fairsoft.audit.request import Attempt, Request
 from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError, UnavailableError
-from fairsoft.numerics.clustering import combine_members
-from fairsoft.numerics.member import Member, fit_member
-from fairsoft.numerics.problem import Problem
-from fairsoft.numerics.results import Clustering
+from fairsoft.numerics.member import Member, Problem, fit_member
+from fairsoft.numerics.model import Model, combine_members
 from fairsoft.sources import read_records
 from fairsoft.sources.records import Records
 from fairsoft.warehouse import history, publishing
@@ -101,13 +99,16 @@ def fit(problem: Problem, index: int) -> Member:
     return fit_member(problem, index)
 
 
-def combine(problem: Problem, members: Sequence[Member]) -> Clustering:
+def combine(problem: Problem, members: Sequence[Member]) -> dict[str, Model]:
     logger.info("Combining the members")
     return combine_members(problem, members)
 
 
 def assess(
-    attempt: Attempt, records: Records, clustering: Clustering | None, baseline: Baseline | None
+    attempt: Attempt,
+    records: Records,
+    clustering: dict[str, Model] | None,
+    baseline: Baseline | None,
 ) -> Assessment:
     logger.info("Assessing %s records", f"{len(records.keys):,}")
     return Assessment.of(attempt, records, clustering, baseline)

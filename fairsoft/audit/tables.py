@@ -12,7 +12,8 @@ from fairsoft.audit.explanation import profile_rows, proxy_rows
 from fairsoft.audit.findings import Findings
 from fairsoft.audit.segments import Segments, crosstab
 from fairsoft.numerics.fairness import summarise
-from fairsoft.numerics.results import Clustering, MemberResult, Scores
+from fairsoft.numerics.member import Fit, Scores
+from fairsoft.numerics.model import Model
 from fairsoft.sources.records import Records
 from fairsoft.warehouse.publishing import Rows
 
@@ -25,10 +26,13 @@ def rows(table: str, dicts: Iterable[Row]) -> Rows:
 
 
 def findings_rows(
-    records: Records, clustering: Clustering | None, found: dict[str, Findings], min_group_size: int
+    records: Records,
+    clustering: dict[str, Model] | None,
+    found: dict[str, Findings],
+    min_group_size: int,
 ) -> Iterator[Rows]:
     for name, findings in found.items():
-        guaranteed = clustering.guaranteed_balance if clustering and name == "fair" else {}
+        guaranteed = clustering["fair"].guaranteed_balance if clustering and name == "fair" else {}
         fit = _fit(name, found, clustering) if clustering else {}
         parts = [
             rows("models", [_model(findings) | fit]),
@@ -58,18 +62,18 @@ def _model(findings: Findings) -> Row:
     }
 
 
-def _fit(name: str, found: dict[str, Findings], clustering: Clustering) -> Row:
+def _fit(name: str, found: dict[str, Findings], clustering: dict[str, Model]) -> Row:
     """The columns of `models` that the price of fairness is read from."""
     segments = found[name].segments
     moved = None if name == "fair" else _moved_share(segments, found["fair"].segments)
     if segments.fit is None:
-        within = found[name].profile.within / clustering.scaling.spread**2
+        within = found[name].profile.within / clustering["fair"].encoding.spread ** 2
         return {"moved_by_fair": moved, "squared_distance": float(within.sum())}
     return _scores(segments.fit.scores) | {
         "moved_by_fair": moved,
-        "agreement": float(np.mean([member.agreement for member in segments.fit.members])),
+        "agreement": float(np.mean(segments.fit.agreements)),
         "converged": segments.fit.converged,
-        "fairlet_size": clustering.fairlet_size if name == "fair" else None,
+        "fairlet_size": clustering["fair"].fairlet_size if name == "fair" else None,
     }
 
 
@@ -120,18 +124,20 @@ def _metrics(
         }
 
 
-def _members(records: Records, findings: Findings, clustering: Clustering) -> Iterator[Rows]:
+def _members(records: Records, findings: Findings, clustering: dict[str, Model]) -> Iterator[Rows]:
     fit = findings.segments.fit
     members = list(enumerate(fit.members if fit else ()))
 
-    def summary(member: MemberResult) -> Iterator[Row]:
+    agreements = dict(zip(map(id, fit.members), fit.agreements, strict=True)) if fit else {}
+
+    def summary(member: Fit) -> Iterator[Row]:
         yield _scores(member.scores) | {
-            "agreement": member.agreement,
+            "agreement": agreements[id(member)],
             "n_iter": member.n_iter,
             "converged": member.converged,
         }
 
-    def metrics(member: MemberResult) -> Iterator[Row]:
+    def metrics(member: Fit) -> Iterator[Row]:
         for evidence in findings.evidence:
             worst = asdict(summarise(member.masses[evidence.attribute.name], evidence.judged))
             yield {
@@ -142,8 +148,8 @@ def _members(records: Records, findings: Findings, clustering: Clustering) -> It
                 "impact_ratio": worst["impact_ratio"],
             }
 
-    def parameters(member: MemberResult) -> Iterator[Row]:
-        mixture = clustering.scaling.in_own_units(member.mixture)
+    def parameters(member: Fit) -> Iterator[Row]:
+        mixture = clustering["fair"].encoding.in_own_units(member.mixture)
         for cluster, weight in enumerate(mixture.weights.tolist()):
             yield {
                 "cluster": cluster,

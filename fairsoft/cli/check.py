@@ -59,7 +59,7 @@ def _check_warehouse(config: Config) -> None:
 
 
 def _check_audit(config: Config, name: str, as_of: date | None) -> None:
-    from fairsoft.numerics.problem import Problem
+    from fairsoft.numerics.member import Problem
     from fairsoft.sources import read_records
 
     audit = config.audit(name)

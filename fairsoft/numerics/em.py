@@ -21,7 +21,9 @@ CHUNK_MONOMIALS = 2**19  # 4 MB
 
 
 @dataclass(frozen=True)
-class Fit:
+class Optimum:
+    """Where EM ended."""
+
     mixture: Mixture
     objective: float  # mean over records
     n_iter: int
@@ -54,7 +56,7 @@ def fit_mixture(
     family: Family,
     settings: Settings,
     promise: Promise | None = None,
-) -> Fit:
+) -> Optimum:
     """EM from `mixture`. Under a promise, its expectation step is the projection onto that."""
     dual = Dual(units, promise, settings.n_clusters) if promise else None
     search, previous = None, -np.inf
@@ -65,9 +67,9 @@ def fit_mixture(
             objective, moments = _expect(units, mixture, family)
         mixture = family.maximise(moments)
         if abs(objective - previous) < settings.tol:
-            return Fit(mixture, objective, n_iter, True, search)
+            return Optimum(mixture, objective, n_iter, True, search)
         previous = objective
-    return Fit(mixture, objective, settings.max_iter, False, search)
+    return Optimum(mixture, objective, settings.max_iter, False, search)
 
 
 def _chunk_rows(n_features: int, diagonal: bool) -> int:

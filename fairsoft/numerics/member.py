@@ -1,20 +1,24 @@
-"""One member of the ensemble: blind fit, fairlets, fair fit."""
+"""One member of the ensemble: from a table made ready, a blind fit, fairlets and a fair fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from fairsoft.numerics.balance.projection import Fairlets, Placement
-from fairsoft.numerics.blocks import Floats, map_parallel, serial_blas
-from fairsoft.numerics.em import Fit, fit_mixture, seed_mixture
-from fairsoft.numerics.fairlets.centres import fairlet_cost, fairlet_log_likelihood, fairlet_medoids
-from fairsoft.numerics.fairlets.decomposition import decompose, pairing_metric
-from fairsoft.numerics.mixture import n_monomials
-from fairsoft.numerics.problem import Problem
-from fairsoft.numerics.results import Scores
-from fairsoft.numerics.scoring import score
-from fairsoft.numerics.units import Units, fairlet_units
+from fairsoft.errors import InputError
+from fairsoft.limits import MAX_FEATURES, MAX_GROUP_CLUSTER_PAIRS
+from fairsoft.numerics.balance.constraints import Promise
+from fairsoft.numerics.balance.projection import Placement
+from fairsoft.numerics.balance.tilt import entropy, softmax
+from fairsoft.numerics.blocks import Floats, Ints, map_chunks, map_parallel, serial_blas, sum_chunks
+from fairsoft.numerics.em import Optimum, fit_mixture, seed_mixture
+from fairsoft.numerics.encoding import Scaling
+from fairsoft.numerics.fairlets.decomposition import Sides, decompose, fairlet_cost
+from fairsoft.numerics.groups import Attribute
+from fairsoft.numerics.mixture import Family, Mixture, n_monomials
+from fairsoft.numerics.units import Fairlets, Units, record_cells
+from fairsoft.settings import Settings
 
 # EM sees a sample of this size, or more for a mixture with many parameters. Fitting p parameters
 # to n points loses about p / 2n of log-likelihood, which this keeps under 0.005.
@@ -23,77 +27,229 @@ SAMPLE_PER_PARAMETER = 100
 
 
 @dataclass(frozen=True)
-class Solution:
+class Batch:
+    """Records to be placed, and the promise made about them."""
+
+    records: Units
+    order: Ints  # (records,) where each of `records` stood in the input
+    attribute_names: tuple[str, ...]
+    promise: Promise
+
+    @classmethod
+    def of(
+        cls,
+        features: Floats,
+        attributes: Sequence[Attribute],
+        encoding: Scaling,
+        settings: Settings,
+        min_group_size: int,
+    ) -> Self:
+        judged = [attribute.counts >= min_group_size for attribute in attributes]
+        promise = Promise(settings.min_balance, judged)
+        n_groups = sum(map(len, judged))
+        if promise.binds and n_groups * settings.n_clusters > MAX_GROUP_CLUSTER_PAIRS:
+            raise InputError(
+                f"{n_groups:,} groups times {settings.n_clusters} clusters is past the limit of "
+                f"{MAX_GROUP_CLUSTER_PAIRS:,}. Merge groups, drop an intersection or use fewer "
+                "clusters."
+            )
+        cells, composition = record_cells(attributes, len(features))
+        # MAX_CELLS fits 16 bits, for which NumPy's stable sort is linear.
+        order = cells.astype(np.uint16).argsort(kind="stable").astype(np.int32)
+        points = np.empty(features.shape)
+
+        def fill(rows: slice) -> None:
+            points[rows] = encoding.apply(features[order[rows]])
+
+        map_chunks(fill, len(points))
+        records = Units(points, np.ones(len(points)), cells[order], composition)
+        return cls(records, order, tuple(attribute.name for attribute in attributes), promise)
+
+
+@dataclass(frozen=True)
+class Problem:
+    batch: Batch
+    settings: Settings
+    encoding: Scaling
+    family: Family
+    sides: Sides | None  # None without fairlets
+
+    @classmethod
+    def of(
+        cls,
+        features: Floats,
+        attributes: Sequence[Attribute],
+        settings: Settings,
+        min_group_size: int = 1,
+    ) -> Self:
+        """Refuse what cannot be fitted. `features` is (records, features) and finite."""
+        _check_features(features, settings.n_clusters)
+        encoding = Scaling.fit(features, settings.scale)
+        batch = Batch.of(features, attributes, encoding, settings, min_group_size)
+        family = Family.of(batch.records.points, settings.covariance, settings.reg_covar)
+        sides = None
+        if attributes:
+            sides = Sides.of(attributes[0], batch.promise.judged[0], batch.order, settings)
+        return cls(batch, settings, encoding, family, sides)
+
+    @property
+    def guaranteed_balance(self) -> dict[str, float]:
+        bounds = dict.fromkeys(self.batch.attribute_names, self.settings.min_balance)
+        if self.sides:
+            first = self.batch.attribute_names[0]
+            bounds[first] = max(bounds[first], self.sides.balance)
+        return bounds
+
+
+def _check_features(features: Floats, n_clusters: int) -> None:
+    if features.shape[1] > MAX_FEATURES:
+        raise InputError(
+            f"There are {features.shape[1]:,} features; the limit is {MAX_FEATURES}. Choose the "
+            "ones that the segmentation rests on."
+        )
+    # The first rows nearly always settle it, without sorting the table.
+    for rows in features[: 20 * n_clusters], features:
+        if (n_distinct := len(np.unique(rows, axis=0))) >= n_clusters:
+            return
+    raise InputError(
+        f"{n_clusters} clusters were asked for, but the records have only {n_distinct} distinct "
+        "points. Use fewer clusters or more features."
+    )
+
+
+@dataclass(frozen=True)
+class Scores:
+    """How well one member fits the records, on the scaled features."""
+
+    mixture_cost: float  # Eq. 20, summed over records, or over their fairlets' centres
+    fairlet_cost: float  # Eq. 19, summed over records; 0 without fairlets
+    log_likelihood: float  # of the mixture alone, mean over records
+    objective: float  # what EM raises: the likelihood less the divergence from its posterior
+    squared_distance: float  # mean over records, to the responsibility-weighted cluster means
+
+    @property
+    def cost(self) -> float:
+        """Eq. 21."""
+        return self.mixture_cost + self.fairlet_cost
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A member's part of one model."""
+
     placement: Placement
     scores: Scores
-    mass: Floats  # (groups of all attributes, clusters)
+    masses: dict[str, Floats]  # for each attribute's name, (groups, clusters)
     n_iter: int
     converged: bool
+
+    @property
+    def mixture(self) -> Mixture:
+        """Of the encoded features."""
+        return self.placement.mixture
+
+    def reordered(self, order: Ints) -> Self:
+        """The old cluster `order[k]` as cluster k, without what ties the fit to its records."""
+        placement = Placement(self.mixture.reordered(order), self.placement.covariance)
+        masses = {name: mass[:, order] for name, mass in self.masses.items()}
+        return replace(self, placement=placement, masses=masses)
 
 
 @dataclass(frozen=True)
 class Member:
-    blind: Solution
-    fair: Solution
+    blind: Fit
+    fair: Fit
 
 
 @serial_blas()
 def fit_member(problem: Problem, index: int) -> Member:
     """Depends on the problem and the index alone, so members can be fitted anywhere."""
-    settings, records, promise = problem.settings, problem.batch.records, problem.batch.promise
+    settings, batch = problem.settings, problem.batch
+    records, promise = batch.records, batch.promise
     rng = np.random.default_rng([settings.random_state, index])
 
-    sample, fits = _restarts(problem, records, rng)
-    blind_fit = _best(fits)
-    blind = _solution(blind_fit, Placement(blind_fit.mixture, settings.covariance), records)
+    sample, optima = _restarts(problem, records, rng)
+    best = _best(optima)
+    blind = _measured(best, Placement(best.mixture, settings.covariance), batch)
     if not problem.sides and not promise.binds:
         return Member(blind, blind)
 
     fairlets, cost = None, 0.0
     if problem.sides:
-        ids, centres = decompose(records.points, problem.sides, blind_fit.mixture, settings, rng)
-        cost = fairlet_cost(blind_fit.mixture, records.points, centres[ids])
-        fairlets = Fairlets(*fairlet_units(records, ids, centres))
+        ids, centres = decompose(records.points, problem.sides, blind.mixture, settings, rng)
+        cost = fairlet_cost(blind.mixture, records.points, centres[ids])
+        fairlets = Fairlets.of(records, ids, centres)
         if settings.refit:
-            sample, fits = _restarts(problem, fairlets.centres, rng)
+            sample, optima = _restarts(problem, fairlets.centres, rng)
     if promise.binds and settings.refit:
-        fits = map_parallel(
-            lambda fit: fit_mixture(sample, fit.mixture, problem.family, settings, promise), fits
+        optima = map_parallel(
+            lambda start: fit_mixture(sample, start.mixture, problem.family, settings, promise),
+            optima,
         )
-    fit = _best(fits)
+    best = _best(optima)
     placement = Placement.promised(
-        fit.mixture, settings.covariance, records, promise, fairlets, fit.search
+        best.mixture, settings.covariance, records, promise, fairlets, best.search
     )
-    return Member(blind, _solution(fit, placement, records, cost))
+    return Member(blind, _measured(best, placement, batch, cost))
 
 
-def decomposition_log_likelihood(problem: Problem, member: Member) -> float | None:
-    """Appendix B as the paper's figure has it: to each fairlet's medoid, summed over records."""
-    if not (fairlets := member.fair.placement.fairlets):
-        return None
-    blind, points = member.blind.placement.mixture, problem.batch.records.points
-    medoids = fairlet_medoids(pairing_metric(blind, problem.settings), points, fairlets.ids)
-    return fairlet_log_likelihood(blind, points, medoids[fairlets.ids])
-
-
-def _restarts(problem: Problem, units: Units, rng: np.random.Generator) -> tuple[Units, list[Fit]]:
+def _restarts(
+    problem: Problem, units: Units, rng: np.random.Generator
+) -> tuple[Units, list[Optimum]]:
     """A sample of the units, and `n_init` unconstrained fits to it."""
     settings, family = problem.settings, problem.family
     parameters = settings.n_clusters * n_monomials(units.points.shape[1], family.diagonal)
     sample = units.sample(max(SAMPLE_UNITS, SAMPLE_PER_PARAMETER * parameters), rng).merged()
 
-    def restart(own_rng: np.random.Generator) -> Fit:
+    def restart(own_rng: np.random.Generator) -> Optimum:
         start = seed_mixture(sample, family, settings.n_clusters, own_rng)
         return fit_mixture(sample, start, family, settings)
 
     return sample, map_parallel(restart, rng.spawn(settings.n_init))
 
 
-def _best(fits: Sequence[Fit]) -> Fit:
-    return max(fits, key=lambda fit: fit.objective)
+def _best(optima: Sequence[Optimum]) -> Optimum:
+    return max(optima, key=lambda optimum: optimum.objective)
 
 
-def _solution(fit: Fit, placement: Placement, records: Units, cost: float = 0.0) -> Solution:
-    scores, mass = score(placement, records)
-    converged = fit.converged and (placement.tilt is None or placement.tilt.nearest)
-    return Solution(placement, replace(scores, fairlet_cost=cost), mass, fit.n_iter, converged)
+def _measured(optimum: Optimum, placement: Placement, batch: Batch, cost: float = 0.0) -> Fit:
+    scores, mass = score(placement, batch.records)
+    ends = np.cumsum([len(judged) for judged in batch.promise.judged], dtype=int)
+    masses = dict(zip(batch.attribute_names, np.split(mass, ends), strict=False))
+    converged = optimum.converged and (placement.tilt is None or placement.tilt.nearest)
+    return Fit(placement, replace(scores, fairlet_cost=cost), masses, optimum.n_iter, converged)
+
+
+def score(placement: Placement, records: Units) -> tuple[Scores, Floats]:
+    """The scores, and each group's mass in each cluster, (groups of all attributes, clusters)."""
+    mixture = placement.mixture
+
+    def visit(rows: slice) -> tuple[float, float, float, Floats, Floats]:
+        points, cells = records.points[rows], records.cells[rows]
+        table, log_joint = placement.place(records, rows)
+        cost = float(np.vdot(table, mixture.mahalanobis(log_joint)))
+        if placement.fairlets:
+            log_joint = mixture.log_joint(points)
+        likelihood = objective = softmax(log_joint)[1].sum()
+        if placement.tilt or placement.fairlets:
+            objective = np.vdot(table, log_joint) + entropy(table).sum()
+        starts = np.flatnonzero(np.diff(cells, prepend=-1))
+        cell_mass = np.zeros((records.composition.shape[0], len(table)))
+        cell_mass[cells[starts]] = np.add.reduceat(table, starts, axis=1).T
+        return cost, likelihood, objective, cell_mass, table @ points
+
+    cost, likelihood, objective, cell_mass, sums = sum_chunks(visit, len(records))
+    scores = Scores(
+        mixture_cost=float(cost),
+        fairlet_cost=0.0,
+        log_likelihood=float(likelihood / len(records)),
+        objective=float(objective / len(records)),
+        squared_distance=squared_distance(records.points, cell_mass.sum(axis=0), sums),
+    )
+    return scores, records.composition.T @ cell_mass
+
+
+def squared_distance(points: Floats, mass: Floats, sums: Floats) -> float:
+    """The mean squared distance to the cluster means: all the scatter, less that between them."""
+    between = ((sums**2).sum(axis=1)[mass > 0] / mass[mass > 0]).sum()
+    return max(float(np.einsum("ij,ij->", points, points) - between), 0.0) / len(points)

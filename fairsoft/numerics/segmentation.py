@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import entr
 
 from fairsoft.numerics.blocks import Floats, Ints, map_chunks
@@ -55,3 +56,8 @@ def crosstab(first: Ints, second: Ints, shape: tuple[int, int]) -> Floats:
     slots = (first.astype(np.int32) + 1) * n_second + second
     counts = np.bincount(slots, minlength=(n_first + 1) * n_second)
     return counts.reshape(-1, n_second)[1:].astype(np.float64)
+
+
+def best_order(overlap: Floats) -> Ints:
+    """For each reference cluster (row), the cluster (column) that overlaps most, one to one."""
+    return np.asarray(linear_sum_assignment(overlap, maximize=True)[1])

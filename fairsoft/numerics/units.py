@@ -75,22 +75,27 @@ def record_cells(attributes: Sequence[Attribute], n_records: int) -> tuple[Ints,
     return cells, csr_array((np.ones(len(cell)), (cell, group)), shape=(len(codes), starts[-1]))
 
 
-def fairlet_units(records: Units, fairlets: Ints, centres: Floats) -> tuple[Units, Ints]:
-    """Algorithm 1's multiset: each centre weighted by its fairlet's size. Also each record's unit.
+@dataclass(frozen=True)
+class Fairlets:
+    """Algorithm 1's multiset: each centre, weighted by its fairlet's size."""
 
-    A fairlet's cell is the multiset of its records' cells.
-    """
-    # Sums of random 64-bit tags tell multisets apart, but for a chance of 2⁻⁶⁴ a pair.
-    tags = np.random.default_rng(0).integers(
-        2**64, size=records.composition.shape[0], dtype=np.uint64
-    )
-    signatures = np.zeros(len(centres), dtype=np.uint64)
-    np.add.at(signatures, fairlets, tags[records.cells])
-    _, examples, cells = np.unique(signatures, return_index=True, return_inverse=True)
+    centres: Units
+    ids: Ints  # (records,) positions in `centres`
 
-    sizes = np.bincount(fairlets).astype(np.float64)
-    shares = csr_array((1 / sizes[fairlets], (fairlets, records.cells)))
-    composition = shares[examples] @ records.composition
-    order = cells.argsort(kind="stable")
-    units = Units(centres[order], sizes[order], cells[order].astype(np.int32), composition)
-    return units, order.argsort().astype(np.int32)[fairlets]
+    @classmethod
+    def of(cls, records: Units, ids: Ints, centres: Floats) -> Self:
+        """A fairlet's cell is the multiset of its records' cells."""
+        # Sums of random 64-bit tags tell multisets apart, but for a chance of 2⁻⁶⁴ a pair.
+        tags = np.random.default_rng(0).integers(
+            2**64, size=records.composition.shape[0], dtype=np.uint64
+        )
+        signatures = np.zeros(len(centres), dtype=np.uint64)
+        np.add.at(signatures, ids, tags[records.cells])
+        _, examples, cells = np.unique(signatures, return_index=True, return_inverse=True)
+
+        sizes = np.bincount(ids).astype(np.float64)
+        shares = csr_array((1 / sizes[ids], (ids, records.cells)))
+        composition = shares[examples] @ records.composition
+        order = cells.argsort(kind="stable")
+        units = Units(centres[order], sizes[order], cells[order].astype(np.int32), composition)
+        return cls(units, order.argsort().astype(np.int32)[ids])

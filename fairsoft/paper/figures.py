@@ -7,10 +7,9 @@ from matplotlib.figure import Figure
 
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.member import fit_member
-from fairsoft.numerics.problem import Problem
+from fairsoft.numerics.member import Problem, fit_member
 from fairsoft.paper.protocol import SAMPLES, SETTINGS
-from fairsoft.sweep.charts import STYLES, TITLES, draw_by_clusters, panels, with_legend
+from fairsoft.sweep.page import STYLES, TITLES, draw_by_clusters, panels, with_legend
 
 METRIC_OF_FIGURE = {
     "2": "soft_balance",
@@ -63,17 +62,18 @@ def method_figure() -> Figure:
         pairs = points[fairlets.ids.argsort()].reshape(-1, 2, 2)
         by_fairlet.add_collection(LineCollection(list(pairs), color="black", linewidth=0.4))
 
-    for axes, title, solution in (
+    for axes, title, fit in (
         (blind, "(c) Blind", member.blind),
         (fair, "(d) Fair", member.fair),
     ):
-        means = solution.placement.mixture.means
-        labels = solution.placement.table(records, slice(None)).argmax(axis=0)
+        means = fit.mixture.means
+        mass = fit.masses["group"]
+        labels = fit.placement.table(records, slice(None)).argmax(axis=0)
         from_left = means[:, 0].argsort().argsort()
         axes.scatter(x, y, s=7, c=CLUSTER_COLOURS[from_left[labels]])
-        for mean, share in zip(means, solution.mass[0] / solution.mass.sum(axis=0), strict=True):
+        for mean, share in zip(means, mass[0] / mass.sum(axis=0), strict=True):
             axes.annotate(f"{share:.2f}", mean, ha="center", va="center", backgroundcolor="white")
-        balance = summarise(solution.mass, np.ones(2, dtype=bool)).balance
+        balance = summarise(mass, np.ones(2, dtype=bool)).balance
         axes.set_title(f"{title}: soft balance {balance:.2f}", loc="left", fontsize=10)
     for axes in grid:
         axes.set(xticks=[], yticks=[])

@@ -1,4 +1,4 @@
-"""Our sweeps of the paper's samples against its published values and its findings."""
+"""The paper's samples and settings, and how our sweeps are held against its published values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,6 +25,14 @@ PUBLISHED_TYPES = {
     "mean": pl.Float64,
 }
 OUR_NAMES = {"total_cost": "cost", "fairlet_log_likelihood_sum": "fairlet_log_likelihood"}
+
+# Other seeds reach other local optima, so the means cannot be expected to be equal.
+BALANCE_TOLERANCE, ENTROPY_TOLERANCE, COST_RATIO = 0.05, 0.015, 1.10
+# The tree is random here and fixed in the paper, so it is shown but not judged.
+JUDGED = BLIND, "mwd"
+# The findings about "a large number of clusters" are read from this many of the largest counts.
+LARGEST_COUNTS = 5
+COMPARED = "soft_balance", "entropy_ratio", "cost", "fairlet_cost", "fairlet_log_likelihood"
 
 
 @dataclass(frozen=True)
@@ -87,15 +95,6 @@ def read_published(folder: Path, clusters: tuple[int, ...]) -> pl.DataFrame:
         metric=pl.col("metric").replace(OUR_NAMES),
         published="mean",
     )
-
-
-# Other seeds reach other local optima, so the means cannot be expected to be equal.
-BALANCE_TOLERANCE, ENTROPY_TOLERANCE, COST_RATIO = 0.05, 0.015, 1.10
-# The tree is random here and fixed in the paper, so it is shown but not judged.
-JUDGED = BLIND, "mwd"
-# The findings about "a large number of clusters" are read from this many of the largest counts.
-LARGEST_COUNTS = 5
-COMPARED = "soft_balance", "entropy_ratio", "cost", "fairlet_cost", "fairlet_log_likelihood"
 
 
 def side_by_side(sweeps: Mapping[str, Sweep], published: pl.DataFrame) -> pl.DataFrame:

@@ -1,32 +1,38 @@
-"""The fits at one cluster count: each fair method and the blind model, from each seed."""
+"""The fits at one cluster count, from each seed, and what is measured on them.
+
+docs/sweep.md describes each metric.
+"""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import combinations
+
+import numpy as np
 
 from fairsoft.audit.provenance import error_message
-from fairsoft.numerics.member import Member, Solution, decomposition_log_likelihood, fit_member
-from fairsoft.numerics.problem import Problem
-from fairsoft.settings import Settings
+from fairsoft.numerics.blocks import Floats
+from fairsoft.numerics.fairlets.decomposition import (
+    fairlet_log_likelihood,
+    fairlet_medoids,
+    pairing_metric,
+)
+from fairsoft.numerics.fairness import hard_mass, soft_mass, summarise
+from fairsoft.numerics.groups import Attribute
+from fairsoft.numerics.member import Fit, Member, Problem, fit_member
+from fairsoft.numerics.model import average
+from fairsoft.numerics.segmentation import best_order
+from fairsoft.settings import Covariance, Settings
 from fairsoft.sources.records import Records
-from fairsoft.sweep.grid import Grid, Point, blind_settings
-from fairsoft.sweep.measures import Measure, measure
-from fairsoft.sweep.stability import spaced_rows, stabilities
+from fairsoft.sweep.grid import Grid, Measure, Measurements, Point, blind_settings
 
 logger = logging.getLogger(__name__)
 
 # From here on, a single fit takes long enough to be announced.
 LARGE_TABLE = 100_000
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """What is kept of a point's fits. None of it grows with the table."""
-
-    point: Point
-    measures: dict[int, list[Measure]]  # for each seed; empty after an error
-    n_unconverged: int = 0
-    error: str | None = None
+# On this many records, the standard error of an agreement is under 0.004.
+STABILITY_RECORDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -40,23 +46,23 @@ class Fitter:
     def seeds(self) -> range:
         return range(self.own.random_state, self.own.random_state + self.grid.n_seeds)
 
-    def fit(self, n_clusters: int) -> list[Fitted]:
+    def fit(self, n_clusters: int) -> list[Measurements]:
         """The blind point, then the fair ones. A point that cannot be fitted holds its error."""
         blind = blind_settings(self.own, n_clusters)
-        done: dict[Point, Fitted] = {}
+        done: dict[Point, Measurements] = {}
         # Every fair fit starts from the same blind one, which needs a turn only if they all fail.
         for settings in [*self.grid.fair_settings(self.own, n_clusters), blind]:
             if (point := Point.of(settings)) in done:
                 continue
             try:
-                for fitted in self._fit_point(settings, with_blind=Point.of(blind) not in done):
-                    done[fitted.point] = fitted
+                for found in self._fit_point(settings, with_blind=Point.of(blind) not in done):
+                    done[found.point] = found
             except Exception as error:
                 logger.debug("The fit failed", exc_info=True)
-                done[point] = Fitted(point, {}, error=error_message(error))
+                done[point] = Measurements(point, {}, error=error_message(error))
         return [done.pop(Point.of(blind)), *done.values()]
 
-    def _fit_point(self, settings: Settings, *, with_blind: bool) -> Iterator[Fitted]:
+    def _fit_point(self, settings: Settings, *, with_blind: bool) -> Iterator[Measurements]:
         records = self.records
         problem = Problem.of(records.features, records.attributes, settings, self.min_group_size)
         members = [_fit_seed(problem, seed) for seed in self.seeds]
@@ -70,17 +76,17 @@ class Fitter:
                 measures.append(Measure("fairlet_log_likelihood", likelihood))
         yield fair
 
-    def _measured(self, problem: Problem, solutions: Sequence[Solution]) -> Fitted:
-        measures = [list(measure(problem, s, self.records.attributes)) for s in solutions]
-        if len(solutions) > 1:
+    def _measured(self, problem: Problem, fits: Sequence[Fit]) -> Measurements:
+        measures = [list(measure(problem, fit, self.records.attributes)) for fit in fits]
+        if len(fits) > 1:
             units = problem.batch.records
-            tables = [s.placement.table(units, spaced_rows(len(units))) for s in solutions]
+            tables = [fit.placement.table(units, spaced_rows(len(units))) for fit in fits]
             for own, stability in zip(measures, stabilities(tables).tolist(), strict=True):
                 own.append(Measure("stability", stability))
-        return Fitted(
+        return Measurements(
             Point.of(problem.settings),
             dict(zip(self.seeds, measures, strict=True)),
-            n_unconverged=sum(not solution.converged for solution in solutions),
+            n_unconverged=sum(not fit.converged for fit in fits),
         )
 
 
@@ -90,3 +96,66 @@ def _fit_seed(problem: Problem, seed: int) -> Member:
         logger.info("  %s, seed %d", Point.of(problem.settings), seed)
     settings = problem.settings.model_copy(update={"random_state": seed})
     return fit_member(replace(problem, settings=settings), 0)
+
+
+def measure(problem: Problem, fit: Fit, attributes: Sequence[Attribute]) -> Iterator[Measure]:
+    settings, scores = problem.settings, fit.scores
+    n_records, n_features = problem.batch.records.points.shape
+    in_order = np.arange(settings.n_clusters)[None]
+    placed, _, _ = average(problem.batch, [fit.placement], in_order, np.float32)
+
+    penalty = n_parameters(settings.covariance, settings.n_clusters, n_features)
+    of_fit = asdict(scores) | {
+        "cost": scores.cost,
+        "bic": penalty * math.log(n_records) - 2 * n_records * scores.log_likelihood,
+        "uncertainty": float(placed.uncertainty.mean(dtype=np.float64)),
+    }
+    yield from (Measure(metric, value) for metric, value in of_fit.items())
+
+    for attribute, judged in zip(attributes, problem.batch.promise.judged, strict=True):
+        if judged.sum() < 2:
+            continue
+        soft = summarise(soft_mass(placed.responsibilities, attribute), judged)
+        hard = summarise(hard_mass(placed.labels, attribute, settings.n_clusters), judged)
+        fairness = {
+            "soft_balance": soft.balance,
+            "hard_balance": hard.balance,
+            "entropy_ratio": soft.entropy_ratio,
+            "impact_ratio": soft.impact_ratio,
+            "guaranteed_balance": problem.guaranteed_balance[attribute.name],
+        }
+        yield from (Measure(metric, value, attribute.name) for metric, value in fairness.items())
+
+
+def n_parameters(covariance: Covariance, n_clusters: int, n_features: int) -> int:
+    """The free parameters of a mixture. Under "kmeans", weights and variances are fixed."""
+    if covariance == "kmeans":
+        return n_clusters * n_features
+    shape = n_features if covariance == "diag" else n_features * (n_features + 1) // 2
+    return n_clusters * (1 + n_features + shape) - 1
+
+
+def decomposition_log_likelihood(problem: Problem, member: Member) -> float | None:
+    """Appendix B as the paper's figure has it: to each fairlet's medoid, summed over records."""
+    if not (fairlets := member.fair.placement.fairlets):
+        return None
+    blind, points = member.blind.mixture, problem.batch.records.points
+    medoids = fairlet_medoids(pairing_metric(blind, problem.settings), points, fairlets.ids)
+    return fairlet_log_likelihood(blind, points, medoids[fairlets.ids])
+
+
+def spaced_rows(n_records: int) -> slice:
+    return slice(0, n_records, -(-n_records // STABILITY_RECORDS))
+
+
+def stabilities(tables: Sequence[Floats]) -> Floats:
+    """Each table's mean agreement with the others. Two or more tables, (clusters, records).
+
+    Agreement is the probability that two tables give a record in common: 1 less their total
+    variation distance, as a mean over records.
+    """
+    totals = np.zeros(len(tables))
+    for a, b in combinations(range(len(tables)), 2):
+        matched = tables[b][best_order(tables[a] @ tables[b].T)]
+        totals[[a, b]] += np.minimum(tables[a], matched).sum(axis=0).mean()
+    return totals / (len(tables) - 1)

@@ -1,4 +1,4 @@
-"""What a sweep varies, and the settings that each combination stands for."""
+"""What a sweep varies, the settings that each point stands for, and what is kept of it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -49,6 +49,23 @@ class Point:
 
     def __str__(self) -> str:
         return f"{self.n_clusters} clusters, {method_label(self.method, self.min_balance)}"
+
+
+@dataclass(frozen=True)
+class Measure:
+    metric: str
+    value: float
+    attribute: str | None = None  # None for a measure of fit
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What is kept of a point's fits. None of it grows with the table."""
+
+    point: Point
+    measures: dict[int, list[Measure]]  # for each seed; empty after an error
+    n_unconverged: int = 0
+    error: str | None = None
 
 
 def blind_settings(own: Settings, n_clusters: int) -> Settings:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from fairsoft.sweep.fitting import Fitted
+from fairsoft.sweep.grid import Measurements
 
 POINT = ("n_clusters", "method", "min_balance")
 
@@ -21,7 +21,7 @@ class Sweep:
     values: pl.DataFrame
 
     @classmethod
-    def of(cls, header: dict[str, Any], fitted: Sequence[Fitted]) -> Self:
+    def of(cls, header: dict[str, Any], fitted: Sequence[Measurements]) -> Self:
         points = [
             asdict(each.point) | {"n_unconverged": each.n_unconverged, "error": each.error}
             for each in fitted

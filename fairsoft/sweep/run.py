@@ -16,8 +16,8 @@ from fairsoft.audit.request import Attempt, Request
 from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError
 from fairsoft.settings import Settings
-from fairsoft.sweep.fitting import LARGE_TABLE, Fitted, Fitter
-from fairsoft.sweep.grid import Grid
+from fairsoft.sweep.fitting import LARGE_TABLE, Fitter
+from fairsoft.sweep.grid import Grid, Measurements
 from fairsoft.sweep.results import Sweep
 from fairsoft.text import counted
 from fairsoft.warehouse.schema import writing
@@ -48,11 +48,11 @@ def prepare(attempt: Attempt, grid: Grid) -> Fitter:
     return fitter
 
 
-def fit(fitter: Fitter, n_clusters: int) -> list[Fitted]:
+def fit(fitter: Fitter, n_clusters: int) -> list[Measurements]:
     return fitter.fit(n_clusters)
 
 
-def gather(attempt: Attempt, fitter: Fitter, by_count: Sequence[Sequence[Fitted]]) -> Sweep:
+def gather(attempt: Attempt, fitter: Fitter, by_count: Sequence[Sequence[Measurements]]) -> Sweep:
     fitted = [each for points in by_count for each in points]
     if all(each.error for each in fitted):
         raise InputError(f"Nothing could be fitted. {fitted[0].error}")

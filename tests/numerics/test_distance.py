@@ -4,7 +4,7 @@ from hypothesis import given
 from scipy import special
 from scipy.stats import multivariate_normal
 
-from fairsoft.numerics.fairlets.centres import fairlet_log_likelihood
+from fairsoft.numerics.fairlets.decomposition import fairlet_log_likelihood
 from fairsoft.numerics.fairlets.distance import (
     distance_matrix,
     paired_paths,

@@ -10,8 +10,8 @@ from fairsoft import FairSoftClustering
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.em import fit_mixture
 from fairsoft.numerics.groups import Attribute
+from fairsoft.numerics.member import score
 from fairsoft.numerics.mixture import Family, Mixture
-from fairsoft.numerics.scoring import score
 from fairsoft.numerics.units import Units, record_cells
 from fairsoft.settings import Settings
 from tests.generated import generators, random_mixture, wage_gap

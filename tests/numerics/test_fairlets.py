@@ -10,7 +10,7 @@ from sklearn.preprocessing import scale
 from fairsoft import FairSoftClustering
 from fairsoft.errors import InputError
 from fairsoft.numerics.fairlets.blocked import blocked_hubs
-from fairsoft.numerics.fairlets.centres import fairlet_medoids
+from fairsoft.numerics.fairlets.decomposition import fairlet_medoids
 from fairsoft.numerics.fairlets.distance import paired_paths, parallel_distance_matrix
 from fairsoft.numerics.fairlets.exact import exact_edges, flow_edges, solve_stars
 from fairsoft.numerics.fairlets.tree import tree_hubs

@@ -12,9 +12,7 @@ import pytest
 
 from fairsoft.sweep import run as steps
 from fairsoft.sweep.digest import method_tables
-from fairsoft.sweep.fitting import Fitted
-from fairsoft.sweep.grid import Point
-from fairsoft.sweep.measures import Measure
+from fairsoft.sweep.grid import Measure, Measurements, Point
 from fairsoft.sweep.results import Sweep
 
 
@@ -162,7 +160,7 @@ def test_the_advice_follows_bic_and_stability():
     def fitted(n_clusters, bics, stability):
         shared = [Measure("stability", stability), *(Measure(metric, 1.0) for metric in others)]
         by_seed = {seed: [Measure("bic", bic), *shared] for seed, bic in enumerate(bics)}
-        return Fitted(Point(n_clusters, "blind", 0.0), by_seed)
+        return Measurements(Point(n_clusters, "blind", 0.0), by_seed)
 
     # Two seeds 20 apart have a standard error of 10.
     points = [

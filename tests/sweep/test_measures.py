@@ -11,10 +11,9 @@ from fairsoft import FairSoftClustering
 from fairsoft.config import load_config
 from fairsoft.settings import Settings
 from fairsoft.sweep import fitting
+from fairsoft.sweep.fitting import STABILITY_RECORDS, n_parameters, spaced_rows, stabilities
 from fairsoft.sweep.grid import Grid
-from fairsoft.sweep.measures import n_parameters
 from fairsoft.sweep.run import run_sweep
-from fairsoft.sweep.stability import STABILITY_RECORDS, spaced_rows, stabilities
 from tests.generated import naive_balance, wage_gap
 
 

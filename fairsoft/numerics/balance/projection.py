@@ -1,6 +1,9 @@
-"""A rule that gives any record of a batch its responsibilities, on demand.
+"""The nearest table of responsibilities, in KL divergence, that keeps the balance promise.
 
-Members keep rules rather than tables, so an ensemble's memory does not grow with its size.
+The solution adds to each unit's log-odds an offset that is linear in its cell's composition.
+The offsets come from the dual: minimise, over one multiplier >= 0 for each cluster and
+constraint, the mean log-denominator of the softmax less the multipliers times the floors. It is
+convex, its gradient is the constraints' slack, and one pass over the units gives its Hessian.
 """
 
 import math
@@ -19,17 +22,10 @@ from fairsoft.numerics.balance.tilt import (
     softmax,
     tiltable_log_odds,
 )
-from fairsoft.numerics.blocks import CHUNK_ROWS, Bools, Floats, Ints, sum_chunks
+from fairsoft.numerics.blocks import CHUNK_ROWS, Bools, Floats, sum_chunks
 from fairsoft.numerics.mixture import Mixture
-from fairsoft.numerics.units import Units
+from fairsoft.numerics.units import Fairlets, Units
 from fairsoft.settings import Covariance
-
-# The nearest table of responsibilities, in KL divergence, that keeps the balance promise.
-#
-# The solution adds to each unit's log-odds an offset that is linear in its cell's composition.
-# The offsets come from the dual: minimise, over one multiplier >= 0 for each cluster and
-# constraint, the mean log-denominator of the softmax less the multipliers times the floors. It is
-# convex, its gradient is the constraints' slack, and one pass over the units gives its Hessian.
 
 LogOdds: TypeAlias = Callable[[slice], Floats]  # of those units, (clusters, units)
 
@@ -55,6 +51,8 @@ class Search:
 
 @dataclass(frozen=True)
 class Iterate:
+    """The dual and its derivatives at one set of multipliers."""
+
     multipliers: Floats
     offsets: Floats  # (clusters, cells)
     value: float  # at the optimum, the mean EM objective
@@ -74,6 +72,8 @@ def project(
 
 
 class Dual:
+    """The convex problem whose solution gives the offsets, for one set of units."""
+
     def __init__(self, units: Units, promise: Promise, n_clusters: int) -> None:
         self.units, self.n_clusters = units, n_clusters
         aim = min(promise.min_balance + 2 * MARGIN, 1)
@@ -199,13 +199,12 @@ def _blend(mass: Floats, units: Units, promise: Promise) -> Floats:
 
 
 @dataclass(frozen=True)
-class Fairlets:
-    centres: Units
-    ids: Ints  # (records,) positions in `centres`
-
-
-@dataclass(frozen=True)
 class Placement:
+    """A rule that gives any record of a batch its responsibilities, on demand.
+
+    Members keep rules rather than tables, so an ensemble's memory does not grow with its size.
+    """
+
     mixture: Mixture
     covariance: Covariance
     tilt: Tilt | None = None

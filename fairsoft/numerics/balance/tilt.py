@@ -1,4 +1,7 @@
-"""Group masses, and how they move with the offsets: the gradient and Hessian of the dual."""
+"""Responsibilities from log-odds that offsets have tilted, and how group masses move with those.
+
+Tables are (clusters, units), so that each kernel's inner loop runs over adjacent memory.
+"""
 
 import math
 from dataclasses import dataclass

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks
-from fairsoft.numerics.fairlets.centres import numbered
 from fairsoft.numerics.fairlets.distance import distance_matrix
 from fairsoft.numerics.fairlets.exact import exact_edges, solve_stars
 from fairsoft.numerics.mixture import Mixture
@@ -60,6 +59,11 @@ def blocked_hubs(
             log.info("Improving fairlets: pass %d of %d", done + 1, passes)
         solve(_regrouped_blocks(places, numbered(hubs), width, rng))
     return hubs
+
+
+def numbered(hubs: Ints) -> Ints:
+    """Each record's fairlet, counted from 0, given the record at the middle of it."""
+    return (np.cumsum(hubs == np.arange(len(hubs)), dtype=np.int32) - 1)[hubs]
 
 
 def default_passes(n_records: int) -> int:

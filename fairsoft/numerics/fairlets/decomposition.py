@@ -1,5 +1,6 @@
-"""A fairlet decomposition by the method and solver that the settings name."""
+"""Fairlets by the method and solver that the settings name, their centres, and their cost."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,15 +8,17 @@ import numpy as np
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_FAIRLET_SIZE, MAX_SOLVER_RECORDS
-from fairsoft.numerics.blocks import Bools, Floats, Ints
-from fairsoft.numerics.fairlets.blocked import blocked_hubs
-from fairsoft.numerics.fairlets.centres import fairlet_means, fairlet_medoids, numbered
-from fairsoft.numerics.fairlets.distance import parallel_distance_matrix
+from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks, sum_chunks
+from fairsoft.numerics.fairlets.blocked import blocked_hubs, numbered
+from fairsoft.numerics.fairlets.distance import CHUNK_POINTS, paired_paths, parallel_distance_matrix
 from fairsoft.numerics.fairlets.exact import exact_edges, flow_edges, solve_stars
 from fairsoft.numerics.fairlets.tree import tree_hubs
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.mixture import Mixture
 from fairsoft.settings import Settings
+
+# Up to here the optimum takes no longer than the blocked solver's passes.
+AUTO_EXACT_RECORDS = 2_000
 
 
 @dataclass(frozen=True)
@@ -76,10 +79,6 @@ def _check_solvable(fewer: int, more: int, settings: Settings) -> None:
         )
 
 
-# Up to here the optimum takes no longer than the blocked solver's passes.
-AUTO_EXACT_RECORDS = 2_000
-
-
 def decompose(
     points: Floats, sides: Sides, blind: Mixture, settings: Settings, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
@@ -112,3 +111,47 @@ def _hubs(
         return blocked_hubs(points, side, size, metric, rng)
     edges = flow_edges if solver == "flow" else exact_edges
     return solve_stars(points, side, size, metric, parallel_distance_matrix, edges)
+
+
+def fairlet_means(points: Floats, fairlets: Ints) -> Floats:
+    sums = np.column_stack([np.bincount(fairlets, column) for column in points.T])
+    return sums / np.bincount(fairlets)[:, None]
+
+
+def fairlet_medoids(metric: Mixture, points: Floats, fairlets: Ints) -> Floats:
+    """In each fairlet, the point with the least total distance to the others."""
+    order = fairlets.argsort(kind="stable")
+    points, fairlets, sizes = points[order], fairlets[order], np.bincount(fairlets)
+    starts = sizes.cumsum() - sizes
+    totals = np.zeros(len(points))
+    for step in range(1, sizes.max()):
+        rows = np.flatnonzero(fairlets[step:] == fairlets[:-step])
+        distances = _distances(metric, points[rows], points[rows + step])
+        totals[rows] += distances
+        totals[rows + step] += distances
+    central: Ints = np.lexsort((totals, fairlets))[starts]
+    return points[central]
+
+
+def fairlet_cost(mixture: Mixture, points: Floats, centres: Floats) -> float:
+    """Eq. 19: the summed model-weighted distance from each record to its fairlet's centre."""
+    return float(_distances(mixture, points, centres).sum())
+
+
+def fairlet_log_likelihood(mixture: Mixture, points: Floats, centres: Floats) -> float:
+    """Appendix B, summed over records: a normal density around the centre, with G as precision."""
+
+    def visit(rows: slice) -> tuple[float]:
+        squares, weights = paired_paths(mixture, points[rows], centres[rows])
+        _, log_determinants = np.linalg.slogdet(np.tensordot(weights.T, mixture.precisions, 1))
+        return (float((log_determinants - squares).sum()),)
+
+    (total,) = sum_chunks(visit, len(points), CHUNK_POINTS)
+    return float(total - points.size * math.log(2 * math.pi)) / 2
+
+
+def _distances(metric: Mixture, first: Floats, second: Floats) -> Floats:
+    def visit(rows: slice) -> Floats:
+        return np.sqrt(paired_paths(metric, first[rows], second[rows])[0])
+
+    return np.concatenate(map_chunks(visit, len(first), CHUNK_POINTS))

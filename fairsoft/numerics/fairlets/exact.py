@@ -1,7 +1,7 @@
-"""The optimum of `flow.py`'s network, by successive shortest paths, for any fairlet size.
+"""The cheapest fairlets: a set of edges between the sides in which each record has 1 to t.
 
-Rows join one at a time, each along the cheapest chain of reassignments. A row only ever passes
-a unit from one column to another, so the search runs on the columns and the spare node alone.
+Such a set falls into stars, and each star is a fairlet. Two solvers find it: the paper's
+minimum-cost flow, and a much faster search of the same network.
 """
 
 from collections.abc import Callable
@@ -13,13 +13,81 @@ from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.kernels import inlined, kernel
 from fairsoft.numerics.mixture import Mixture
 
+# The network simplex is only reliable on integers. Python's have no limit.
+COST_STEPS = 2**48
 NONE = -1
+
+Dijkstra = tuple[Floats, Floats, Floats, Ints, Ints]  # the state of one search
+
+
+def solve_stars(
+    points: Floats,
+    side: Bools,
+    size: int,
+    metric: Mixture,
+    distances: Callable[[Mixture, Floats, Floats], Floats],
+    cheapest_edges: Callable[[Floats, int], Ints],
+) -> Ints:
+    """For each record, the record at the middle of its fairlet."""
+    fewer, more = sorted((side.nonzero()[0], (~side).nonzero()[0]), key=len)
+    costs = np.ascontiguousarray(distances(metric, points[fewer], points[more]).T)
+    edges = cheapest_edges(costs, min(size, len(more)))
+    return _hubs(more[edges[:, 0]], fewer[edges[:, 1]], len(points))
+
+
+@kernel
+def _hubs(starts: Ints, ends: Ints, n_records: int) -> Ints:
+    """An edge whose ends both have another edge can go; in a cheapest set it joins equal points.
+
+    Without such edges, every component is a star.
+    """
+    degrees = np.zeros(n_records, dtype=np.int64)
+    for edge in range(len(starts)):
+        degrees[starts[edge]] += 1
+        degrees[ends[edge]] += 1
+    kept = []
+    for edge in range(len(starts)):
+        a, b = starts[edge], ends[edge]
+        if degrees[a] > 1 and degrees[b] > 1:
+            degrees[a] -= 1
+            degrees[b] -= 1
+        else:
+            kept.append((a, b))
+    hubs = np.empty(n_records, dtype=np.int64)
+    for a, b in kept:
+        hubs[a] = hubs[b] = a if degrees[a] > 1 else b
+    return hubs
+
+
+def flow_edges(costs: Floats, size: int) -> Ints:
+    """The cheapest (row, column) pairs in which each row and column occurs 1 to `size` times.
+
+    Each row supplies one unit and each column takes one. Further units pass through a spare node.
+    """
+    n_rows, n_columns = costs.shape
+    steps = np.rint(costs / (costs.max() or 1) * COST_STEPS).astype(np.int64).tolist()
+    rows, columns, spare = range(n_rows), range(n_rows, n_rows + n_columns), -1
+
+    graph = nx.DiGraph()
+    graph.add_nodes_from(rows, demand=-1)
+    graph.add_nodes_from(columns, demand=1)
+    graph.add_node(spare, demand=n_rows - n_columns)
+    graph.add_edges_from(((spare, row) for row in rows), capacity=size - 1)
+    graph.add_edges_from(((column, spare) for column in columns), capacity=size - 1)
+    graph.add_weighted_edges_from(
+        ((row, column, steps[row][column - n_rows]) for row in rows for column in columns),
+        capacity=1,
+    )
+    _, flow = nx.network_simplex(graph)
+    return np.array([(r, c - n_rows) for r in rows for c, units in flow[r].items() if units])
 
 
 @kernel
 def exact_edges(costs: Floats, size: int) -> Ints:
-    """The cheapest (row, column) pairs in which each row and column occurs 1 to `size` times.
+    """The optimum of `flow_edges`'s network, by successive shortest paths.
 
+    Rows join one at a time, each along the cheapest chain of reassignments. A row only ever passes
+    a unit from one column to another, so the search runs on the columns and the spare node alone.
     There are no fewer rows than columns, and no more than `size` times as many.
     """
     n_rows, n_columns = costs.shape
@@ -103,11 +171,8 @@ def exact_edges(costs: Floats, size: int) -> Ints:
     )
 
 
-Search = tuple[Floats, Floats, Floats, Ints, Ints]
-
-
 @inlined
-def _offer(search: Search, node: int, cost: float, source: int, row: int) -> None:
+def _offer(search: Dijkstra, node: int, cost: float, source: int, row: int) -> None:
     potentials, bar, frontier, previous, carried = search
     reduced = cost - potentials[node]
     if reduced < bar[node]:
@@ -116,7 +181,7 @@ def _offer(search: Search, node: int, cost: float, source: int, row: int) -> Non
 
 
 @inlined
-def _offer_all(search: Search, costs: Floats, so_far: float, source: int, row: int) -> None:
+def _offer_all(search: Dijkstra, costs: Floats, so_far: float, source: int, row: int) -> None:
     potentials, bar, frontier, previous, carried = search
     for column in range(len(costs)):
         reduced = so_far + costs[column] - potentials[column]
@@ -149,69 +214,3 @@ def _reconsider(costs: Floats, row: int, cheapest: Ints) -> None:
     for column in range(len(cheapest)):
         if costs[row, column] < costs[cheapest[column], column]:
             cheapest[column] = row
-
-
-# The network simplex is only reliable on integers. Python's have no limit.
-COST_STEPS = 2**48
-
-
-def flow_edges(costs: Floats, size: int) -> Ints:
-    """The cheapest (row, column) pairs in which each row and column occurs 1 to `size` times.
-
-    Each row supplies one unit and each column takes one. Further units pass through a spare node.
-    """
-    n_rows, n_columns = costs.shape
-    steps = np.rint(costs / (costs.max() or 1) * COST_STEPS).astype(np.int64).tolist()
-    rows, columns, spare = range(n_rows), range(n_rows, n_rows + n_columns), -1
-
-    graph = nx.DiGraph()
-    graph.add_nodes_from(rows, demand=-1)
-    graph.add_nodes_from(columns, demand=1)
-    graph.add_node(spare, demand=n_rows - n_columns)
-    graph.add_edges_from(((spare, row) for row in rows), capacity=size - 1)
-    graph.add_edges_from(((column, spare) for column in columns), capacity=size - 1)
-    graph.add_weighted_edges_from(
-        ((row, column, steps[row][column - n_rows]) for row in rows for column in columns),
-        capacity=1,
-    )
-    _, flow = nx.network_simplex(graph)
-    return np.array([(r, c - n_rows) for r in rows for c, units in flow[r].items() if units])
-
-
-def solve_stars(
-    points: Floats,
-    side: Bools,
-    size: int,
-    metric: Mixture,
-    distances: Callable[[Mixture, Floats, Floats], Floats],
-    cheapest_edges: Callable[[Floats, int], Ints],
-) -> Ints:
-    """For each record, the record at the middle of its fairlet."""
-    fewer, more = sorted((side.nonzero()[0], (~side).nonzero()[0]), key=len)
-    costs = np.ascontiguousarray(distances(metric, points[fewer], points[more]).T)
-    edges = cheapest_edges(costs, min(size, len(more)))
-    return _hubs(more[edges[:, 0]], fewer[edges[:, 1]], len(points))
-
-
-@kernel
-def _hubs(starts: Ints, ends: Ints, n_records: int) -> Ints:
-    """An edge whose ends both have another edge can go; in a cheapest set it joins equal points.
-
-    Without such edges, every component is a star.
-    """
-    degrees = np.zeros(n_records, dtype=np.int64)
-    for edge in range(len(starts)):
-        degrees[starts[edge]] += 1
-        degrees[ends[edge]] += 1
-    kept = []
-    for edge in range(len(starts)):
-        a, b = starts[edge], ends[edge]
-        if degrees[a] > 1 and degrees[b] > 1:
-            degrees[a] -= 1
-            degrees[b] -= 1
-        else:
-            kept.append((a, b))
-    hubs = np.empty(n_records, dtype=np.int64)
-    for a, b in kept:
-        hubs[a] = hubs[b] = a if degrees[a] > 1 else b
-    return hubs

@@ -1,0 +1,164 @@
+"""From members to the blind and the fair model: match their clusters, average, and label."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fairsoft.numerics.balance.projection import Placement
+from fairsoft.numerics.balance.rounding import apportion, cell_mass, round_cell
+from fairsoft.numerics.balance.tilt import entropy
+from fairsoft.numerics.blocks import Floats, Ints, map_parallel, serial_blas, sum_chunks
+from fairsoft.numerics.encoding import Scaling
+from fairsoft.numerics.member import Batch, Fit, Member, Problem, Scores, squared_distance
+from fairsoft.numerics.segmentation import Segmentation, best_order, numbered_names
+from fairsoft.numerics.units import Units
+
+# Overlaps measured on this many evenly spaced records are accurate to a few in a thousand.
+ALIGNMENT_RECORDS = 100_000
+
+
+@dataclass(frozen=True)
+class Model:
+    """An ensemble's answer for each record, in the order in which the records were given."""
+
+    segmentation: Segmentation
+    members: tuple[Fit, ...]  # with their clusters in the model's order
+    agreements: tuple[float, ...]  # 1 less a member's mean total variation from the ensemble
+    scores: Scores  # the members' means, but the ensemble's own squared distance
+    encoding: Scaling
+    # For each attribute's name, the soft balance that its judged groups are sure to have:
+    # `min_balance`, or Appendix A's bound where that is higher. Empty for the blind model.
+    guaranteed_balance: dict[str, float]
+    fairlet_size: int | None  # t, or None without fairlets
+
+    @property
+    def converged(self) -> bool:
+        return all(member.converged for member in self.members)
+
+    def reordered(self, order: Ints) -> Self:
+        """The same model with the old cluster `order[k]` as cluster k."""
+        segmentation = replace(self.segmentation.reordered(order), names=self.segmentation.names)
+        members = tuple(member.reordered(order) for member in self.members)
+        return replace(self, segmentation=segmentation, members=members)
+
+
+@serial_blas()
+def combine_members(
+    problem: Problem, members: Sequence[Member], dtype: DTypeLike = np.float32
+) -> dict[str, Model]:
+    """The models "blind" and "fair". Fair clusters are numbered like the nearest blind ones."""
+    batch, n_members = problem.batch, len(members)
+    blind, fair = [m.blind for m in members], [m.fair for m in members]
+    overlaps = _overlaps([fit.placement for fit in blind + fair], batch.records)
+    blind_orders = align(overlaps[:n_members, :, :n_members])
+    fair_orders = align(overlaps[n_members:, :, n_members:])
+    between = sum(
+        overlaps[b, :, n_members + f][np.ix_(blind_orders[b], fair_orders[f])]
+        for b, f in np.ndindex(n_members, n_members)
+    )
+    fair_orders = fair_orders[:, best_order(np.asarray(between))]
+
+    def model(fits: list[Fit], orders: Ints, bounds: dict[str, float], size: int | None) -> Model:
+        placements = [fit.placement for fit in fits]
+        segmentation, agreements, distance = average(batch, placements, orders, dtype)
+        aligned = tuple(map(Fit.reordered, fits, orders))
+        scores = Scores(*np.mean([astuple(fit.scores) for fit in fits], axis=0).tolist())
+        scores = replace(scores, squared_distance=distance)
+        return Model(segmentation, aligned, agreements, scores, problem.encoding, bounds, size)
+
+    size = problem.sides.size if problem.sides else None
+    return {
+        "blind": model(blind, blind_orders, {}, None),
+        "fair": model(fair, fair_orders, problem.guaranteed_balance, size),
+    }
+
+
+def align(overlaps: Floats) -> Ints:
+    """For each member, the order of clusters that brings it nearest to the members' mean.
+
+    `overlaps[a, :, b, :]` is CaᵀCb for tables Ca and Cb. Overlap with a mean of tables is the
+    mean of the overlaps, so the tables themselves are not needed. Each member is aligned to the
+    mean of those before it, then to the mean of all others until nothing moves. The first
+    member's clusters keep their numbers. Returns (members, clusters).
+    """
+    n_members, n_clusters = overlaps.shape[:2]
+    orders = np.tile(np.arange(n_clusters), (n_members, 1))
+
+    def realign(member: int, others: range) -> bool:
+        overlap = np.sum([overlaps[o, orders[o], member] for o in others if o != member], axis=0)
+        order = best_order(overlap)
+        gain = np.trace(overlap[:, order]) - np.trace(overlap[:, orders[member]])
+        if moved := bool(gain > 1e-12 * overlap.sum()):
+            orders[member] = order
+        return moved
+
+    for member in range(1, n_members):
+        realign(member, range(member))
+    moved = n_members > 2
+    while moved:
+        moved = sum(realign(member, range(n_members)) for member in range(n_members)) > 0
+    return orders[:, orders[0].argsort()]
+
+
+def average(
+    batch: Batch, placements: Sequence[Placement], orders: Ints, dtype: DTypeLike
+) -> tuple[Segmentation, tuple[float, ...], float]:
+    """The mean of the placements' tables, each one's agreement with it, and its squared distance.
+
+    A mean keeps any balance bound that all its terms meet, and rounding keeps it for labels.
+    """
+    records = batch.records
+    responsibilities: Floats = np.empty((len(records), orders.shape[1]), dtype=dtype)
+    uncertainty: Floats = np.empty(len(records), dtype=dtype)
+    labels = np.empty(len(records), dtype=np.int32)
+
+    def visit(rows: slice) -> tuple[Floats, Floats, Floats]:
+        tables = [
+            p.table(records, rows)[order] for p, order in zip(placements, orders, strict=True)
+        ]
+        mean = sum(tables[1:], start=tables[0]) / len(tables)
+        places = batch.order[rows]
+        responsibilities[places], uncertainty[places] = mean.T, entropy(mean)
+        labels[places] = mean.argmax(axis=0)
+        shared = np.array([np.minimum(table, mean).sum() for table in tables])
+        return shared, mean.sum(axis=1), mean @ records.points[rows]
+
+    shared, mass, sums = sum_chunks(visit, len(records))
+    if placements[0].tilt:
+        _round_labels(batch, responsibilities, labels)
+    return (
+        Segmentation(numbered_names(len(mass)), responsibilities, labels, uncertainty),
+        tuple(np.minimum(shared / len(records), 1).tolist()),
+        squared_distance(records.points, mass, sums),
+    )
+
+
+def _round_labels(batch: Batch, responsibilities: Floats, labels: Ints) -> None:
+    cells = np.split(batch.order, np.bincount(batch.records.cells).cumsum()[:-1])
+    counts = None
+    if len(batch.attribute_names) > 1:  # so a group has several cells
+        masses = map_parallel(lambda rows: cell_mass(responsibilities.take(rows, axis=0)), cells)
+        counts = apportion(np.array(masses), batch.records.composition)
+
+    def label(cell: int) -> None:
+        table = responsibilities.take(cells[cell], axis=0)
+        labels[cells[cell]] = round_cell(table, None if counts is None else counts[cell])
+
+    map_parallel(label, range(len(cells)))
+
+
+def _overlaps(placements: Sequence[Placement], records: Units) -> Floats:
+    """(placements, clusters, placements, clusters), as `align` takes them."""
+    step = -(-len(records) // ALIGNMENT_RECORDS)
+
+    def visit(rows: slice) -> tuple[Floats]:
+        spaced = slice(rows.start * step, rows.stop * step, step)
+        stacked = np.vstack([placement.table(records, spaced) for placement in placements])
+        return (stacked @ stacked.T,)
+
+    (products,) = sum_chunks(visit, -(-len(records) // step))
+    shape = len(placements), len(products) // len(placements)
+    return np.reshape(products, shape + shape)
