@@ -87,7 +87,7 @@ def reproduce(folder: Path, clusters: tuple[int, ...], n_seeds: int, output: Pat
 
     logger.info("Drawing the figures")
     rows = protocol.side_by_side(sweeps, published)
-    rows.drop("min_balance").write_csv(output / "protocol.csv")
+    rows.drop("min_balance").write_csv(output / "comparison.csv")
     figures.method_figure().savefig(output / "figure-1.png", dpi=FIGURE_DPI)
     for number, metric in figures.METRIC_OF_FIGURE.items():
         figure = figures.results_figure(rows, metric)
