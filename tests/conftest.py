@@ -1,6 +1,7 @@
-"""Fixtures for all tests: databases of both kinds, and the public data sets."""
+"""For all tests: which are slow, databases of both kinds, and the public data sets."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -32,6 +33,36 @@ host all postgres 127.0.0.1/32 trust
 host all all 127.0.0.1/32 scram-sha-256
 """
 
+# Slow without a mark of their own: tests that use these fixtures, and those in these places.
+SLOW_FIXTURES = {"browser", "postgres_server", "real_data"}
+SLOW_PLACES = (
+    "tests/audit/test_history.py",
+    "tests/audit/test_intervals.py",
+    "tests/cli/test_demo.py",
+    "tests/cli/test_run.py::test_commands_import_only",
+    "tests/cli/test_sql.py::test_a_reader_that_leaves_early",
+    "tests/flows/",
+    "tests/numerics/test_projection.py::test_the_projection_agrees",
+    "tests/report/test_command.py",
+    "tests/report/test_page.py",
+    "tests/sweep/test_command.py",
+    "tests/sweep/test_reproduction.py",
+    "tests/sweep/test_storing.py",
+    "tests/test_docs.py::test_the_python_pages_examples",
+    "tests/test_estimator.py::test_a_fit_depends_neither",
+    "tests/test_estimator.py::test_importing_the_library",
+    "tests/warehouse/test_kills.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        # A fixture with a case for each back end asks for the server only as it runs.
+        on_postgres = "postgres" in re.split(r"[][-]", item.name)
+        uses_slow_fixture = not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        if on_postgres or uses_slow_fixture or item.nodeid.startswith(SLOW_PLACES):
+            item.add_marker("slow")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
@@ -61,8 +92,6 @@ def postgres_server():
         pytest.skip("PostgreSQL is not installed: initdb was not found")
     if find_spec("adbc_driver_postgresql") is None:
         pytest.skip("the postgres extra is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
 
     # PostgreSQL refuses to run as root, and its own user cannot enter pytest's folders.
     user = "postgres" if os.geteuid() == 0 else None
@@ -76,6 +105,9 @@ def postgres_server():
 
         run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         Path(folder, "data", "pg_hba.conf").write_text(ACCESS_RULES)
+        # Found at the last moment, as other workers are starting servers too.
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
         options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off"
         run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
         try:

@@ -246,6 +246,7 @@ def test_metrics_and_ensembles():
     assert ensemble.uncertainty(np.array([[0.25, 0.75]])) == pytest.approx([entropy])
 
 
+@pytest.mark.slow
 def test_every_config_key(people, fairsoft, sql, listener, monkeypatch):
     monkeypatch.setenv("FOLDER", str(Path.cwd()))
     monkeypatch.setenv("PORT", str(listener[0]))
@@ -294,6 +295,7 @@ def test_exit_statuses_and_json(people, fairsoft):
     fairsoft("check", "broken", status=2)
 
 
+@pytest.mark.slow
 def test_queries_and_reports(people, fairsoft, sql, monkeypatch):
     Path("fairsoft.toml").rename("other.toml")
     fairsoft("--config", "other.toml", "run", "unfair", "--direct", "--verbose", status=1)
