@@ -1,17 +1,77 @@
 """What callers of the Python API pass in, as the arrays that the numerics take."""
 
-from collections.abc import Mapping
-from itertools import repeat
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations, repeat
 from typing import Any
 
 import numpy as np
 
 from fairsoft.errors import InputError
+from fairsoft.limits import MAX_LEVELS
 from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import UNKNOWN, Attribute
+from fairsoft.text import suggestion
 
 # Probabilities printed with three decimals still pass.
 ROW_SUM_TOLERANCE = 1e-2
+
+
+def as_features(
+    table: Any, categorical: Sequence[str | int] | None = None, missing: str = "error"
+) -> Features:
+    """An array, or a pandas or Polars frame. `categorical` names columns, or gives positions."""
+    if missing not in ("error", "keep"):
+        raise InputError(f"missing_features={missing!r}: Input should be 'error' or 'keep'.")
+    is_frame = hasattr(table, "columns")
+    if is_frame and len(set(map(str, table.columns))) < len(table.columns):
+        raise InputError("Two columns of X have the same name. Rename or drop one.")
+    if categorical is None or not len(categorical):
+        features = Features.of_numbers(_numbers(table, "X"))
+        if is_frame:
+            features = Features(tuple(map(str, table.columns)), features.values, features.levels)
+    else:
+        features = _mixed_features(table, categorical)
+    if not np.isfinite(features.values).all():
+        for name, column in zip(features.names, features.values.T, strict=True):
+            if np.isinf(column).any():
+                raise InputError(f"Feature {name!r} contains infinity. Make it NaN, or a number.")
+            if missing == "error" and (n_missing := np.isnan(column).sum()):
+                raise InputError(
+                    f"Feature {name!r} is missing (NaN) in {n_missing:,} of {len(column):,} "
+                    'records. Pass missing_features="keep" to place them by their other features.'
+                )
+    return features
+
+
+def as_weights(weights: Any, n_records: int) -> Floats | None:
+    if weights is None:
+        return None
+    array = np.asarray(weights, dtype=np.float64)
+    if array.shape != (n_records,):
+        raise InputError(f"There are {n_records:,} records, but sample_weight is {array.shape}.")
+    if not (np.isfinite(array) & (array >= 0)).all() or not array.any():
+        raise InputError("Each sample_weight must be finite and 0 or more, and not all zero.")
+    return array
+
+
+def check_same_index(*arguments: Any) -> None:
+    """Rows are matched by position, so pandas objects that list them in other orders are a slip.
+
+    An index of other labels, such as a fresh one beside that of a shuffled split, says nothing.
+    """
+    parts = [
+        part
+        for each in arguments
+        for part in (each.values() if isinstance(each, Mapping) else [each])
+    ]
+    indexes = [part.index for part in parts if hasattr(part, "iloc")]
+    for first, second in combinations(indexes, 2):
+        if len(first) == len(second) and not first.equals(second) and first.isin(second).all():
+            raise InputError(
+                "Two pandas arguments have the same index in different orders, and rows are "
+                "matched by position. Align them, as in groups.loc[X.index], or pass arrays."
+            )
 
 
 def as_attributes(groups: Any, n_records: int) -> list[Attribute]:
@@ -49,6 +109,57 @@ def as_responsibilities(table: Any) -> Floats:
     return array
 
 
+def _numbers(table: Any, name: str) -> Floats:
+    from sklearn.utils import check_array  # The metrics do without scikit-learn.
+
+    try:
+        return np.asarray(
+            check_array(table, dtype=[np.float64, np.float32], ensure_all_finite=False)
+        )
+    except ValueError as error:
+        advice = " List categories in categorical_features." * ("convert" in str(error))
+        raise InputError(f"{name} must hold numbers.{advice} {error}") from None
+
+
+def _mixed_features(table: Any, categorical: Sequence[str | int]) -> Features:
+    if isinstance(table, Mapping) or np.ndim(table[:1]) != 2:
+        raise InputError("X must be a table: an array, or a pandas or Polars frame.")
+    columns = dict(_columns(table))
+    names = tuple(columns)
+    if isinstance(categorical, str) or np.asarray(categorical).dtype == bool:
+        raise InputError("categorical_features must be a list of column names or positions.")
+    known: dict[str | int, str] = {**dict(enumerate(names)), **{name: name for name in names}}
+    for wanted in categorical:
+        if wanted not in known:
+            advice = suggestion(str(wanted), names)
+            raise InputError(f"categorical_features has {wanted!r}, but X does not. {advice}")
+    chosen = {known[wanted] for wanted in categorical}
+    values = np.empty((len(table), len(names)))
+    levels: list[tuple[str, ...] | None] = []
+    for target, (name, column) in zip(values.T, columns.items(), strict=True):
+        if name in chosen:
+            own, codes = _encoded(column, _level_name)
+            if len(own) > MAX_LEVELS:
+                raise InputError(
+                    f"Category {name!r} has {len(own):,} levels; the limit is {MAX_LEVELS:,}. "
+                    "Merge levels, or leave it out if it is an identifier."
+                )
+            target[:] = np.where(codes == UNKNOWN, np.nan, codes)
+            levels.append(own)
+        else:
+            frame = column.to_frame() if hasattr(column, "to_frame") else column[:, None]
+            target[:] = _numbers(frame, f"Feature {name!r}")[:, 0]
+            levels.append(None)
+    return Features(names, values, tuple(levels))
+
+
+def _level_name(value: Any) -> str:
+    """As SQL would write it, and the same whether or not a gap made floats of whole numbers."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _columns(groups: Any) -> list[tuple[str, Any]]:
     if isinstance(groups, Mapping):
         return [(str(name), column) for name, column in groups.items()]
@@ -63,10 +174,10 @@ def _columns(groups: Any) -> list[tuple[str, Any]]:
     return [(str(name), column) for name, column in enumerate(np.atleast_2d(array.T))]
 
 
-def _encoded(column: Any) -> tuple[tuple[str, ...], Ints]:
+def _encoded(column: Any, name_of: Callable[[Any], str] = str) -> tuple[tuple[str, ...], Ints]:
     """The distinct values' names, sorted, and each value's position among them."""
     values = column.to_list() if hasattr(column, "to_list") else np.asarray(column, object).tolist()
-    known = {value: str(value) for value in set(values) if not _is_missing(value)}
+    known = {value: name_of(value) for value in set(values) if not _is_missing(value)}
     positions = {name: position for position, name in enumerate(sorted(set(known.values())))}
     codes = {value: positions[name] for value, name in known.items()}
     return tuple(positions), np.fromiter(map(codes.get, values, repeat(UNKNOWN)), np.int32)

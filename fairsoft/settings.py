@@ -9,7 +9,7 @@ from fairsoft.limits import MAX_CLUSTERS, MAX_FAIRLET_SIZE
 FairletMethod: TypeAlias = Literal["mwd", "euclidean", "tree", "none"]
 Solver: TypeAlias = Literal["auto", "exact", "flow", "blocked"]
 Covariance: TypeAlias = Literal["full", "diag", "kmeans"]
-Scale: TypeAlias = Literal["standard", "minmax", "none"]
+Scale: TypeAlias = Literal["standard", "minmax", "rank", "none"]
 
 
 class Settings(BaseModel):

@@ -1,42 +1,237 @@
-"""Features to the centred, scaled points that are clustered."""
+"""From a table's features to the points that are clustered.
 
-from dataclasses import dataclass
-from typing import Self
+An `Encoding` is fitted once and kept as JSON, so that everything that reads a record reads it
+alike. A point holds the scaled numbers, then a column of 0 or 1 for each level of each category.
+What is missing stays NaN, in all of its columns.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
 from fairsoft.errors import InputError
-from fairsoft.numerics.blocks import Floats
-from fairsoft.numerics.mixture import Mixture
+from fairsoft.limits import MAX_LEVELS
+from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.settings import Scale
+
+if TYPE_CHECKING:
+    from fairsoft.numerics.mixture import Mixture
+
+# Levels with less than this share of the records are pooled. Too little is known of each.
+RARE_SHARE = 0.005
+OTHER = "(other)"
+# A category with more levels than this is an identifier if nearly every record has its own.
+FEW_LEVELS, NEARLY_ALL = 20, 0.9
+# Ranks are exact at this many evenly spaced quantiles, and at both sides of a heavy tie.
+RANK_STEPS = 32
+# Values this many units in the last place apart differ by rounding alone.
+ROUNDING_UNITS = 8
+# Squares of values outside this range overflow or vanish.
+SMALLEST, LARGEST = 1e-140, 1e150
 
 
 @dataclass(frozen=True)
-class Scaling:
-    """Every scale centres: that moves no cluster, and it keeps second moments accurate."""
+class Features:
+    """A table's feature columns, in their own units."""
 
-    centre: Floats  # (features,)
-    spread: Floats  # (features,)
+    names: tuple[str, ...]
+    values: Floats  # (records, features) NaN where missing; a category's are positions in `levels`
+    levels: tuple[tuple[str, ...] | None, ...]  # for each feature; None for a number
 
     @classmethod
-    def fit(cls, features: Floats, scale: Scale) -> Self:
-        with np.errstate(over="ignore", invalid="ignore"):
-            centre = np.array([column.mean(dtype=np.float64) for column in features.T])
-            deviation = np.array([column.std(dtype=np.float64) for column in features.T])
-        if not np.isfinite(deviation).all():
-            raise InputError("A feature has values too large to square. Divide it by a constant.")
-        extent = np.array([float(column.max()) - float(column.min()) for column in features.T])
-        spread = {"standard": deviation, "minmax": extent, "none": np.ones_like(extent)}[scale]
-        # Rounding gives a constant column a tiny deviation, but never an extent.
-        return cls(centre, np.where((extent > 0) & (spread > 0), spread, 1.0))
+    def of_numbers(cls, values: Floats) -> Self:
+        return cls(tuple(map(str, range(values.shape[1]))), values, (None,) * values.shape[1])
 
-    def apply(self, features: Floats) -> Floats:
-        return (features - self.centre) / self.spread
+    def __len__(self) -> int:
+        return len(self.values)
 
-    def in_own_units(self, mixture: Mixture) -> Mixture:
-        """A mixture of scaled points as a mixture of the features."""
-        return Mixture(
-            mixture.weights,
-            mixture.means * self.spread + self.centre,
-            mixture.covariances * np.outer(self.spread, self.spread),
+    def __getitem__(self, rows: slice | Ints) -> Self:
+        return replace(self, values=self.values[rows])
+
+
+class NumberEncoding(BaseModel):
+    """A value becomes (value - centre) / spread. With `knots`, its rank stands in for it.
+
+    Ranks are linear between the knots and flat beyond them. A constant column has one knot.
+    Every scale centres: that moves no cluster, and it keeps second moments accurate.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    centre: float = 0.0
+    spread: float = 1.0
+    knots: tuple[float, ...] = ()
+    ranks: tuple[float, ...] = ()  # of each knot
+
+    @classmethod
+    def fit(cls, name: str, values: Floats, weights: Floats | None, scale: Scale) -> Self:
+        """`values` are the known ones."""
+        low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+        reach = max(-low, high)
+        if reach > LARGEST:
+            raise InputError(
+                f"Feature {name!r} has values too large to square. Divide it by a constant."
+            )
+        if is_constant(low, high, float(np.finfo(values.dtype).eps)):
+            return cls(name=name, centre=low, knots=(low,), ranks=(low,))
+        if scale == "none" and reach < SMALLEST:
+            raise InputError(
+                f"Feature {name!r} has values too small to square. Multiply it by a constant, or "
+                'use scale="standard".'
+            )
+        knots, ranks = _knots(values, weights) if scale == "rank" else ((), ())
+        if knots:
+            values, reach = np.interp(values, knots, ranks), 1.0
+        unit = 2.0 ** np.frexp(reach)[1]  # Dividing by it is exact, and keeps the squares in range.
+        scaled = np.divide(values, unit, dtype=np.float64)
+        mean = np.average(scaled, weights=weights)
+        deviation = np.sqrt(np.average((scaled - mean) ** 2, weights=weights)) * unit
+        spread = {"minmax": high - low, "none": 1.0}.get(scale, deviation)
+        return cls(name=name, centre=mean * unit, spread=spread, knots=knots, ranks=ranks)
+
+    def apply(self, values: Floats) -> Floats:
+        if self.knots:
+            values = np.where(np.isnan(values), np.nan, np.interp(values, self.knots, self.ranks))
+        return np.asarray(np.subtract(values, self.centre, dtype=np.float64) / self.spread)
+
+
+class CategoryEncoding(BaseModel):
+    """Each common level has a slot. If some were rare, they and unseen ones share one more.
+
+    If none was rare, nothing is known about an unseen level, and it counts as missing.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    levels: tuple[str, ...]
+    pooled: bool
+    shares: tuple[float, ...]  # of each slot, among the known values that it was fitted to
+
+    @classmethod
+    def fit(cls, name: str, codes: Floats, weights: Floats | None, levels: tuple[str, ...]) -> Self:
+        """`codes` are the known ones."""
+        mass = np.bincount(codes.astype(np.intp), weights, len(levels))
+        limit = min(MAX_LEVELS, max(FEW_LEVELS, int(NEARLY_ALL * len(codes))))
+        # Rows with weights may be a summary, in which each level stands once.
+        if np.count_nonzero(mass) > (limit if weights is None else MAX_LEVELS):
+            raise InputError(
+                f"Category {name!r} has {np.count_nonzero(mass):,} levels in {len(codes):,} "
+                f"records; the limit is {MAX_LEVELS:,}, or {NEARLY_ALL:.0%} of the records. Merge "
+                "levels, or leave it out if it is an identifier."
+            )
+        shares = mass / (mass.sum() or 1)
+        common = (shares >= RARE_SHARE) & np.array([level != OTHER for level in levels], bool)
+        rest = float(shares[~common].sum())
+        return cls(
+            name=name,
+            levels=tuple(levels[code] for code in np.flatnonzero(common)),
+            pooled=rest > 0,
+            shares=(*shares[common].tolist(), *([rest] if rest else [])),
         )
+
+    @property
+    def width(self) -> int:
+        return len(self.shares)
+
+    @property
+    def slot_names(self) -> tuple[str, ...]:
+        return (*self.levels, OTHER)[: self.width]
+
+    def slots(self, codes: Floats, levels: tuple[str, ...]) -> Ints:
+        """The slot of each code, which is a position in `levels`. UNKNOWN if it is missing."""
+        own = {level: slot for slot, level in enumerate(self.levels)}
+        rest = len(self.levels) if self.pooled else UNKNOWN
+        by_code = np.array([*(own.get(level, rest) for level in levels), UNKNOWN])
+        return np.asarray(by_code[np.where(np.isnan(codes), UNKNOWN, codes).astype(np.intp)])
+
+
+class Encoding(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    numbers: tuple[NumberEncoding, ...]
+    categories: tuple[CategoryEncoding, ...] = ()
+
+    @classmethod
+    def fit(cls, features: Features, scale: Scale, weights: Floats | None = None) -> Self:
+        numbers, categories = [], []
+        counted = True if weights is None else weights > 0
+        for name, column, levels in zip(
+            features.names, features.values.T, features.levels, strict=True
+        ):
+            values = np.ascontiguousarray(column)
+            known = ~np.isnan(values) & counted
+            own = None if weights is None else weights[known]
+            values = values if known.all() else values[known]
+            if levels is None:
+                numbers.append(NumberEncoding.fit(name, values, own, scale))
+            else:
+                categories.append(CategoryEncoding.fit(name, values, own, levels))
+        return cls(numbers=tuple(numbers), categories=tuple(categories))
+
+    @cached_property
+    def owners(self) -> tuple[str, ...]:
+        """The feature that each column of a point belongs to."""
+        slots = (each.name for each in self.categories for _ in each.shares)
+        return *(each.name for each in self.numbers), *slots
+
+    @property
+    def width(self) -> int:
+        return len(self.owners)
+
+    @property
+    def means(self) -> Floats:
+        """The mean point of the records that it was fitted to, (width,)."""
+        return np.concatenate([np.zeros(len(self.numbers)), *(c.shares for c in self.categories)])
+
+    @property
+    def spread(self) -> Floats:
+        return np.array([each.spread for each in self.numbers])
+
+    def apply(self, features: Features) -> Floats:
+        """(records, width). Features are found by name."""
+        columns = dict(zip(features.names, features.values.T, strict=True))
+        levels = dict(zip(features.names, features.levels, strict=True))
+        points = np.zeros((len(features), self.width))
+        for position, number in enumerate(self.numbers):
+            points[:, position] = number.apply(columns[number.name])
+        start = len(self.numbers)
+        for category in self.categories:
+            slots = category.slots(columns[category.name], levels[category.name] or ())
+            known = np.flatnonzero(slots != UNKNOWN)
+            points[known, start + slots[known]] = 1
+            points[slots == UNKNOWN, start : start + category.width] = np.nan
+            start += category.width
+        return points
+
+    def in_own_units(self, mixture: "Mixture") -> "Mixture":
+        """A mixture of points as a mixture of the features, or of their ranks."""
+        return replace(
+            mixture,
+            means=mixture.means * self.spread + [each.centre for each in self.numbers],
+            covariances=mixture.covariances * np.outer(self.spread, self.spread),
+        )
+
+
+def is_constant(low: float, high: float, precision: float = float(np.finfo(float).eps)) -> bool:
+    """Whether a column's extremes differ by rounding at most, as 0.3 and 0.1 + 0.2 do."""
+    return high - low <= ROUNDING_UNITS * precision * max(-low, high)
+
+
+def _knots(values: Floats, weights: Floats | None) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Some of the values, and their mid-ranks: the share below, and half of the share equal."""
+    distinct, places = np.unique(values, return_inverse=True)
+    shares = np.bincount(places, weights) / (len(values) if weights is None else weights.sum())
+    reached = shares.cumsum()
+    chosen = np.arange(len(distinct))
+    if len(distinct) > RANK_STEPS + 1:
+        quantiles = reached.searchsorted(np.arange(RANK_STEPS) / RANK_STEPS - 1e-12)
+        heavy = np.flatnonzero(shares > 1 / RANK_STEPS)
+        wanted = np.r_[quantiles, heavy - 1, heavy + 1, chosen[-1]]
+        chosen = np.unique(wanted.clip(0, chosen[-1]))
+    return tuple(distinct[chosen].tolist()), tuple((reached - shares / 2)[chosen].tolist())

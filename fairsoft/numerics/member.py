@@ -13,7 +13,7 @@ from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.balance.tilt import entropy, softmax
 from fairsoft.numerics.blocks import Floats, Ints, map_chunks, map_parallel, serial_blas, sum_chunks
 from fairsoft.numerics.em import Optimum, fit_mixture, seed_mixture
-from fairsoft.numerics.encoding import Scaling
+from fairsoft.numerics.encoding import Encoding, Features
 from fairsoft.numerics.fairlets.decomposition import Sides, decompose, fairlet_cost
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.mixture import Family, Mixture, n_monomials
@@ -40,7 +40,7 @@ class Batch:
         cls,
         features: Floats,
         attributes: Sequence[Attribute],
-        encoding: Scaling,
+        encoding: Encoding,
         settings: Settings,
         min_group_size: int,
     ) -> Self:
@@ -59,7 +59,7 @@ class Batch:
         points = np.empty(features.shape)
 
         def fill(rows: slice) -> None:
-            points[rows] = encoding.apply(features[order[rows]])
+            points[rows] = encoding.apply(Features.of_numbers(features[order[rows]]))
 
         map_chunks(fill, len(points))
         records = Units(points, np.ones(len(points)), cells[order], composition)
@@ -70,7 +70,7 @@ class Batch:
 class Problem:
     batch: Batch
     settings: Settings
-    encoding: Scaling
+    encoding: Encoding
     family: Family
     sides: Sides | None  # None without fairlets
 
@@ -84,7 +84,7 @@ class Problem:
     ) -> Self:
         """Refuse what cannot be fitted. `features` is (records, features) and finite."""
         _check_features(features, settings.n_clusters)
-        encoding = Scaling.fit(features, settings.scale)
+        encoding = Encoding.fit(Features.of_numbers(features), settings.scale)
         batch = Batch.of(features, attributes, encoding, settings, min_group_size)
         family = Family.of(batch.records.points, settings.covariance, settings.reg_covar)
         sides = None

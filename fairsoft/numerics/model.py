@@ -11,7 +11,7 @@ from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.balance.rounding import apportion, cell_mass, round_cell
 from fairsoft.numerics.balance.tilt import entropy
 from fairsoft.numerics.blocks import Floats, Ints, map_parallel, serial_blas, sum_chunks
-from fairsoft.numerics.encoding import Scaling
+from fairsoft.numerics.encoding import Encoding
 from fairsoft.numerics.member import Batch, Fit, Member, Problem, Scores, squared_distance
 from fairsoft.numerics.segmentation import Segmentation, best_order, numbered_names
 from fairsoft.numerics.units import Units
@@ -28,7 +28,7 @@ class Model:
     members: tuple[Fit, ...]  # with their clusters in the model's order
     agreements: tuple[float, ...]  # 1 less a member's mean total variation from the ensemble
     scores: Scores  # the members' means, but the ensemble's own squared distance
-    encoding: Scaling
+    encoding: Encoding
     # For each attribute's name, the soft balance that its judged groups are sure to have:
     # `min_balance`, or Appendix A's bound where that is higher. Empty for the blind model.
     guaranteed_balance: dict[str, float]
