@@ -1,5 +1,7 @@
 import pickle
 import re
+import subprocess
+import sys
 import traceback
 from pathlib import Path
 
@@ -145,3 +147,10 @@ def test_the_documented_examples_are_valid(tmp_path, monkeypatch):
     assert set(load_config(tmp_path / "all.toml").audits) == set(
         re.findall(r"^\[audits\.(\w+)\]", page, re.MULTILINE)
     )
+
+
+def test_loading_a_config_needs_neither_numerics_nor_warehouse():
+    script = "import sys, fairsoft.config; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "fairsoft.config" in loaded
+    assert not {"fairsoft.numerics", "fairsoft.warehouse", "numpy"} & set(loaded)

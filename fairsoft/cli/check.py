@@ -13,7 +13,7 @@ from fairsoft.config import Audit, Config, load_config
 from fairsoft.errors import COULD_NOT_RUN, FairsoftError, InputError
 
 if TYPE_CHECKING:
-    from fairsoft.sources.records import Records
+    from fairsoft.sources.records import Census
 
 
 def check(
@@ -59,35 +59,42 @@ def _check_warehouse(config: Config) -> None:
 
 
 def _check_audit(config: Config, name: str, as_of: date | None) -> None:
-    from fairsoft.numerics.member import Problem
-    from fairsoft.sources import read_records
+    from fairsoft.sources import read_records, read_tally
 
     audit = config.audit(name)
-    records = read_records(config, name, as_of or datetime.now(ZoneInfo(audit.timezone)).date())
-    _show_counts(name, audit, records)
+    as_of = as_of or datetime.now(ZoneInfo(audit.timezone)).date()
+    if audit.is_counted:
+        _show_counts(name, audit, read_tally(config, name, as_of))
+        return
+    records = read_records(config, name, as_of)
+    _show_counts(name, audit, records.census())
     if audit.model:
-        Problem.of(records.features, records.attributes, audit.model, audit.min_group_size)
+        from fairsoft.numerics.member import Problem
+
+        fitted = records.complete()
+        Problem.of(fitted.features, fitted.attributes, audit.model, audit.min_group_size)
 
 
-def _show_counts(name: str, audit: Audit, records: "Records") -> None:
-    sizes = [f"records {len(records.keys):,}", f"features {len(records.feature_names)}"]
-    if records.n_dropped:
-        sizes.append(f"dropped {records.n_dropped:,}")
-    if records.existing:
-        sizes.append(f"existing segments {len(records.existing.names)}")
+def _show_counts(name: str, audit: Audit, census: "Census") -> None:
+    from fairsoft.numerics.groups import judged_groups
 
-    rows, notes = [], list(records.notes)
-    for attribute in records.attributes:
-        is_judged = attribute.counts >= audit.min_group_size
-        for group, count, judged in zip(attribute.groups, attribute.counts, is_judged, strict=True):
-            rows.append(
-                [attribute.name, group, f"{count:,}", "" if judged else "too small to judge"]
-            )
-        if attribute.n_unknown:
-            rows.append([attribute.name, "", f"{attribute.n_unknown:,}", "group unknown"])
-        if is_judged.sum() < 2:
+    tally = census.tally
+    sizes = [f"records {tally.n_records:,}", f"features {len(census.feature_names)}"]
+    if census.n_dropped:
+        sizes.append(f"dropped {census.n_dropped:,}")
+    if audit.existing:
+        sizes.append(f"existing segments {len(tally.clusters)}")
+
+    rows, notes = [], list(census.notes)
+    for sums in tally.attributes:
+        for group, size in zip(sums.groups, sums.sizes, strict=True):
+            remark = "too small to judge" if size < audit.min_group_size else ""
+            rows.append([sums.attribute, group, f"{size:,}", remark])
+        if sums.n_unknown:
+            rows.append([sums.attribute, "", f"{sums.n_unknown:,}", "group unknown"])
+        if not judged_groups(sums.sizes, audit.min_group_size).any():
             notes.append(
-                f"{attribute.name!r} cannot be judged: that takes two groups of at least "
+                f"{sums.attribute!r} cannot be judged: that takes two groups of at least "
                 f"{audit.min_group_size} records (min_group_size)."
             )
     groups = table(["attribute", "group", "records", ""], rows, numeric=["records"])

@@ -11,9 +11,8 @@ from fairsoft.cli.check import check
 from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
 from fairsoft.cli.terminal import show
 from fairsoft.config import Origin
-from fairsoft.errors import InputError
+from fairsoft.errors import InputError, explain, refusal
 from fairsoft.location import Location
-from fairsoft.problems import explain, refusal
 
 DUCKDB_SUFFIXES = {".duckdb", ".ddb", ".db"}
 
@@ -55,7 +54,7 @@ def init(
         "missing": missing,
         "sheet": sheet,
     }
-    if table or location.is_postgres or path.suffix.lower() in DUCKDB_SUFFIXES:
+    if table or not location.file or path.suffix.lower() in DUCKDB_SUFFIXES:
         if any(value not in (None, ()) for value in read.values()):
             raise InputError("The options for reading files do not apply to a database.")
         text = config_for_table(location, table, protected or (), folder)

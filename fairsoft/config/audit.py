@@ -70,6 +70,7 @@ class Recode(Table):
 
 
 class Audit(Origin):
+    store_records: bool = True
     key: str | None = None
     features: Names = Field(default=(), max_length=MAX_FEATURES)
     protected: Names = Field(min_length=1)
@@ -83,14 +84,23 @@ class Audit(Origin):
     thresholds: Thresholds = Thresholds()
     recode: dict[str, Recode] = Field(default_factory=dict)
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether the audit needs only sums, which the source can make itself."""
+        return not self.store_records and self.model is None
+
     def recoding(self, column: str) -> Recode:
         return next((self.recode[name] for name in _among(self.recode, [column])), Recode())
 
     @field_validator("key")
     @classmethod
     def _keyed(cls, key: str | None, info: ValidationInfo) -> str | None:
-        if key is None and (info.data.get("table") or info.data.get("query")):
-            raise ValueError("A table or a query needs a key: a column that is unique.")
+        in_database = info.data.get("table") or info.data.get("query")
+        if key is None and in_database and info.data.get("store_records"):
+            raise ValueError(
+                "A table or a query needs a key: a column that is unique. Or set store_records = "
+                "false."
+            )
         return key
 
     @field_validator("features", "protected")

@@ -1,19 +1,37 @@
-"""From a column's raw values to numbers, categories, segments or keys."""
+"""From a column's raw values to numbers, categories, segments or keys.
+
+These are the only rules of reading. They are given either every record's value, or each distinct
+value with its count from a GROUP BY, and decide alike.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from fairsoft.config import ReadOptions, Recode
 from fairsoft.errors import InputError
-from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
+from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.numerics.segmentation import Segmentation
+from fairsoft.sources.relation import Column
 from fairsoft.text import counted
+
+Role = Literal["key", "feature", "protected", "label", "probability"]
+MOST_VALUES = {"protected": MAX_GROUPS, "label": MAX_CLUSTERS}
+# Past this many spellings for each value that is allowed, merging them cannot help.
+SPELLINGS_PER_VALUE = 20
+
+# Rounding to two decimals moves each probability by up to this much.
+ROUNDING = 0.005
+# However many columns there are, a sum this far from 1 means that one was left out.
+LARGEST_GAP = 0.05
+NOISE = 1e-6
 
 N_EXAMPLES = 3
 LONGEST_EXAMPLE = 40
@@ -45,14 +63,15 @@ def examples(values: pl.Series) -> str:
     return ", ".join(shown + ["..."] * (len(distinct) > N_EXAMPLES))
 
 
-@dataclass(frozen=True)
-class Notation:
-    """How one column's values are written, and what the config changes about them."""
+@dataclass(frozen=True, eq=False)
+class Field:
+    """An audited column: what it is for, how it is written, and what the config changes in it."""
 
-    column: str
+    name: str  # as the config spells it
+    role: Role
+    column: Column
     recode: Recode
     options: ReadOptions
-    decimal_point: bool  # whether 1.234 is one and a fraction, unless the options say otherwise
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -63,57 +82,119 @@ class Notation:
     def is_recoded(self) -> bool:
         return bool(self.recode.map or self.missing)
 
+    @property
+    def is_number(self) -> bool:
+        return self.role in ("feature", "probability") or bool(self.recode.bands)
 
-def to_numbers(values: pl.Series, notation: Notation, keys: pl.Series | None) -> pl.Series:
-    """Doubles, null where missing. Other text is refused, with `keys` as examples if given."""
+    @property
+    def is_double(self) -> bool:
+        """Whether `sql` gives finished numbers. Else it gives text that is yet to be read."""
+        column = self.column
+        is_boolean = column.type in ("bool", "boolean")
+        is_typed = column.as_number != column.as_text and not (is_boolean and self.is_recoded)
+        return self.is_number and is_typed
+
+    @property
+    def sql(self) -> str:
+        """Typed numbers are recoded here, where a GROUP BY can go on to sum them."""
+        if not self.is_double:
+            return self.column.as_text
+        column, dialect = self.column, self.column.dialect
+        changes = dict.fromkeys(_numbers_of(self.missing), "null")
+        for old, new in self.recode.map.items():
+            changes |= dict.fromkeys(_numbers_of([old]), dialect.literal(float(new)))
+        if not changes:
+            return column.as_number
+        # In single precision, 0.1 is only the config's 0.1 as it is written.
+        is_single = column.type in ("real", "float", "float4")
+        number = dialect.as_double(column.as_text) if is_single else column.as_number
+        cases = [
+            f"when {dialect.as_double(dialect.string(repr(old)))} then {new}"
+            for old, new in changes.items()
+        ]
+        return f"case {number} {' '.join(cases)} else {number} end"
+
+    def check_spellings(self, count: int) -> None:
+        if count > MOST_VALUES[self.role] * SPELLINGS_PER_VALUE + len(self.recode.map):
+            raise _too_many(self, count)
+
+
+def _numbers_of(values: Iterable[str]) -> list[float]:
+    return folded(values).cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_list()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The records that values stand for: one each, or after a GROUP BY several."""
+
+    keys: pl.Series | None = None
+    counts: Ints | None = None
+
+    def count(self, chosen: Bools) -> int:
+        return int(chosen.sum() if self.counts is None else self.counts[chosen].sum())
+
+    def describe(self, chosen: Bools) -> str:
+        where = "" if self.keys is None else f" (keys {examples(self.keys.filter(chosen))})"
+        return counted(self.count(chosen)) + where
+
+
+def to_numbers(values: pl.Series, field: Field, rows: Rows) -> pl.Series:
+    """Doubles, null where missing. Other text is refused."""
     if values.dtype != pl.String:
         return values
     plain = values.cast(pl.Float64, strict=False)
-    if plain.null_count() == values.null_count() and _cast_suffices(values, notation):
+    if plain.null_count() == values.null_count() and _cast_suffices(values, field):
         return plain
 
     distinct = values.drop_nulls().unique().sort()
     spelling = folded(distinct)
-    marks = MISSING_MARKS if notation.options.missing is None else ()
-    is_missing = spelling.is_in(folded([*ALWAYS_MISSING, *marks, *notation.missing]).implode())
+    marks = MISSING_MARKS if field.options.missing is None else ()
+    is_missing = spelling.is_in(folded([*ALWAYS_MISSING, *marks, *field.missing]).implode())
     mapping = {"true": 1.0, "false": 0.0}
     mapping.update(
-        zip(folded(notation.recode.map), map(float, notation.recode.map.values()), strict=True)
+        zip(folded(field.recode.map), map(float, field.recode.map.values()), strict=True)
     )
     is_mapped = spelling.is_in(list(mapping))
 
     written = distinct.filter(~is_mapped & ~is_missing)
-    parsed = _parse(written, notation)
+    parsed = _parse(written, field)
     if parsed.has_nulls():
-        raise _not_numbers(values, written.filter(parsed.is_null()), notation, keys)
+        strays = written.filter(parsed.is_null())
+        is_stray = values.is_in(strays.implode()).fill_null(False).to_numpy()
+        raise InputError(
+            f"Column {field.name!r} must hold numbers, but has text such as {examples(strays)} in "
+            f"{rows.describe(is_stray)}. Mend the values, convert the column in a query or leave "
+            "it out; or give it a recode table, whose map turns text into numbers and whose "
+            "unknown lists text that means missing."
+        )
     mapped = spelling.filter(is_mapped).replace_strict(mapping, return_dtype=pl.Float64)
     old, new = pl.concat([written, distinct.filter(is_mapped)]), pl.concat([parsed, mapped])
     return values.replace_strict(old, new, default=None, return_dtype=pl.Float64)
 
 
-def _cast_suffices(values: pl.Series, notation: Notation) -> bool:
-    if notation.is_recoded or notation.options.decimal == ",":
+def _cast_suffices(values: pl.Series, field: Field) -> bool:
+    if field.is_recoded or field.options.decimal == ",":
         return False
-    if notation.decimal_point or notation.options.decimal:
+    if field.column.decimal_point or field.options.decimal:
         return True
     fractions = values.filter(values.str.contains(".", literal=True))
     return fractions.is_empty() or _read_with(",", fractions.head(1000)).has_nulls()
 
 
-def _parse(written: pl.Series, notation: Notation) -> pl.Series:
+def _parse(written: pl.Series, field: Field) -> pl.Series:
     """Read all values with the one decimal mark that fits them. Null where it does not."""
     text = written.str.normalize("NFKC").str.strip_chars().str.replace_all("\N{MINUS SIGN}", "-")
-    if notation.options.decimal:
-        return _read_with(notation.options.decimal, text)
+    if field.options.decimal:
+        return _read_with(field.options.decimal, text)
     point, comma = _read_with(".", text), _read_with(",", text)
     if point.has_nulls() or comma.has_nulls():
         return min(point, comma, key=pl.Series.null_count)
     doubtful = point != comma
-    if notation.decimal_point:
+    if field.column.decimal_point:
         doubtful &= text.str.contains(",", literal=True)
     if doubtful.any():
         raise InputError(
-            f"Column {notation.column!r} has numbers such as {examples(written.filter(doubtful))}, "
+            f"Column {field.name!r} has numbers such as {examples(written.filter(doubtful))}, "
             'whose mark may set off thousands or decimals. For a file, set read.decimal to "." or '
             '","; for a table, cast the column in a query.'
         )
@@ -135,49 +216,34 @@ def _read_with(decimal: str, text: pl.Series) -> pl.Series:
     return text.to_frame().select(number).to_series()
 
 
-def _not_numbers(
-    values: pl.Series, strays: pl.Series, notation: Notation, keys: pl.Series | None
-) -> InputError:
-    is_stray = values.is_in(strays.implode()).fill_null(False)
-    where = "" if keys is None else f" (keys {examples(keys.filter(is_stray))})"
-    return InputError(
-        f"Column {notation.column!r} must hold numbers, but has text such as "
-        f"{examples(values.filter(is_stray))} in {counted(int(is_stray.sum()))}{where}. Mend the "
-        "values, convert the column in a query or leave it out; or give it a recode table, whose "
-        "map turns text into numbers and whose unknown lists text that means missing."
-    )
-
-
-# Past this many spellings for each value that is allowed, merging them cannot help.
-SPELLINGS_PER_VALUE = 20
-
-
 @dataclass(frozen=True)
 class Categories:
     names: tuple[str, ...]  # sorted
-    codes: Ints  # (records,) positions in `names`, or UNKNOWN
+    codes: Ints  # (rows,) positions in `names`, or UNKNOWN
     notes: tuple[str, ...]
 
 
-def to_categories(values: pl.Series, rows: Ints, notation: Notation, limit: int) -> Categories:
-    """The values at `rows`. Unless they are to be cut into bands, they come as a categorical."""
-    if notation.recode.bands:
-        values = _banded(to_numbers(values, notation, keys=None), notation.recode.bands)
-    values = values.rechunk().gather(rows)
-    tally = values.drop_nulls().alias("value").value_counts()
-    check_spellings(len(tally), notation, limit)
-    commonest_first = tally.sort("count", "value", descending=[True, False])["value"]
-    name_of, notes = _names(commonest_first.cast(pl.String), notation)
-    names = sorted(set(name_of.values()))
-    if len(names) > limit:
-        raise _too_many(notation.column, len(names), limit)
-
+def to_categories(values: pl.Series, field: Field, rows: Rows) -> Categories:
+    """Unless they are to be cut into bands, the values come as a `new_categorical`."""
+    if field.recode.bands:
+        # No message may tie a key to a protected value.
+        values = _banded(to_numbers(values, field, replace(rows, keys=None)), field.recode.bands)
     # Slot 0 is for nulls, and the others for the categorical's own codes.
     slots = (values.to_physical() + 1).fill_null(0).to_numpy()
+    distinct = values.drop_nulls().unique()
+    field.check_spellings(len(distinct))
+    spellings = pl.DataFrame({"text": distinct.cast(pl.String), "slot": distinct.to_physical() + 1})
+    counts = np.bincount(slots, rows.counts)[spellings["slot"].to_numpy()]
+    spellings = spellings.sort(pl.Series(counts), "text", descending=[True, False])
+
+    name_of, notes = _names(spellings["text"], field)
+    names = sorted(set(name_of.values()))
+    if len(names) > MOST_VALUES[field.role]:
+        raise _too_many(field, len(names))
     code_of = np.full(slots.max(initial=0) + 1, UNKNOWN, dtype=np.int32)
-    for value, slot in zip(commonest_first, commonest_first.to_physical() + 1, strict=True):
-        if value in name_of:
-            code_of[slot] = names.index(name_of[value])
+    for text, slot in spellings.iter_rows():
+        if text in name_of:
+            code_of[slot] = names.index(name_of[text])
     return Categories(tuple(names), code_of[slots], notes)
 
 
@@ -186,16 +252,11 @@ def new_categorical() -> pl.Categorical:
     return pl.Categorical(pl.Categories.random())
 
 
-def check_spellings(count: int, notation: Notation, limit: int) -> None:
-    if count > limit * SPELLINGS_PER_VALUE + len(notation.recode.map):
-        raise _too_many(notation.column, count, limit)
-
-
-def _names(values: pl.Series, notation: Notation) -> tuple[dict[str, str], tuple[str, ...]]:
-    """Each known value's name: what the config maps it to, else its commonest spelling."""
-    targets = [to if isinstance(to, str) else f"{to:.15g}" for to in notation.recode.map.values()]
-    mapped = dict(zip(folded(notation.recode.map), targets, strict=True))
-    missing = set(folded([*ALWAYS_MISSING, *notation.missing]))
+def _names(values: pl.Series, field: Field) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Each known value's name: what the config maps it to, else its first spelling in `values`."""
+    targets = [to if isinstance(to, str) else f"{to:.15g}" for to in field.recode.map.values()]
+    mapped = dict(zip(folded(field.recode.map), targets, strict=True))
+    missing = set(folded([*ALWAYS_MISSING, *field.missing]))
     chosen = dict(zip(folded(targets), targets, strict=True)) | mapped
 
     name_of, spellings = {}, defaultdict(list)
@@ -209,14 +270,13 @@ def _names(values: pl.Series, notation: Notation) -> tuple[dict[str, str], tuple
                 spellings[name].append(value)
 
     notes = [
-        f"In {notation.column!r}, the spellings {examples(pl.Series(merged))} were merged as "
-        f"{name!r}."
+        f"In {field.name!r}, the spellings {examples(pl.Series(merged))} were merged as {name!r}."
         for name, merged in sorted(spellings.items())
         if len(merged) > 1
     ]
-    if notation.options.missing is None:
+    if field.options.missing is None:
         notes += [
-            f"In {notation.column!r}, {chosen[mark]!r} is taken for a value of its own. If it "
+            f"In {field.name!r}, {chosen[mark]!r} is taken for a value of its own. If it "
             "means missing, list it as unknown in the column's recode table."
             for mark in MISSING_MARKS
             if mark in chosen and chosen[mark] not in targets
@@ -234,16 +294,52 @@ def _banded(numbers: pl.Series, edges: tuple[float, ...]) -> pl.Series:
     )
 
 
-def _too_many(column: str, count: int, limit: int) -> InputError:
+def _too_many(field: Field, count: int) -> InputError:
     return InputError(
-        f"Column {column!r} has {count:,} or more distinct values; the limit is {limit}. If it is "
-        "an identifier, name another column. Else give it a recode table, to cut numbers into "
-        "bands or to map values to fewer."
+        f"Column {field.name!r} has {count:,} or more distinct values; the limit is "
+        f"{MOST_VALUES[field.role]:,}. If it is an identifier, name another column. Else give it a "
+        "recode table, to cut numbers into bands or to map values to fewer."
     )
 
 
-def row_numbers(count: int) -> pl.Series:
-    return pl.int_range(1, count + 1, eager=True).cast(pl.String)
+def from_labels(labels: Categories, field: Field, rows: Rows) -> Segmentation:
+    """Segments are in the order of their names, by value if these are all numbers."""
+    is_missing = labels.codes == UNKNOWN
+    if is_missing.any():
+        raise InputError(
+            f"Column {field.name!r} has no label for {rows.describe(is_missing)}. Give them a "
+            "segment of their own, or leave them out with a query."
+        )
+    numbers = pl.Series(labels.names, dtype=pl.String).cast(pl.Float64, strict=False)
+    order = np.arange(len(numbers)) if numbers.has_nulls() else numbers.to_numpy().argsort()
+    names = tuple(labels.names[place] for place in order)
+    return Segmentation.of_labels(names, order.argsort().astype(np.int16)[labels.codes])
+
+
+def from_probabilities(table: Floats, names: tuple[str, ...], rows: Rows) -> Segmentation:
+    """`table` is (rows, segments), with NaN where a value is missing. It is overwritten."""
+    is_valid = table.min(axis=1) >= -NOISE
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = table.clip(min=0, out=table).sum(axis=1)
+    check_probabilities(is_valid & (np.abs(totals - 1) <= tolerance(len(names))), names, rows)
+    # Before rescaling and rounding, which could tie two that differ.
+    labels = table.argmax(axis=1).astype(np.int16)
+    table /= totals[:, None]
+    return replace(Segmentation.of_probabilities(names, table.astype(np.float32)), labels=labels)
+
+
+def tolerance(n_segments: int) -> float:
+    """How far from 1 a record's probabilities may sum."""
+    return min(ROUNDING * n_segments, LARGEST_GAP) + NOISE
+
+
+def check_probabilities(is_valid: Bools, names: tuple[str, ...], rows: Rows) -> None:
+    if not is_valid.all():
+        raise InputError(
+            f"The probabilities {list(names)} are missing, negative or do not sum to 1 in "
+            f"{rows.describe(~is_valid)}. List a column for every segment, as fractions and not "
+            "percentages."
+        )
 
 
 def key_order(keys: pl.Series, column: str) -> Ints:
@@ -270,40 +366,3 @@ def key_order(keys: pl.Series, column: str) -> Ints:
             "or remove these records, or name another column."
         )
     return positions.to_numpy()
-
-
-# Rounding to two decimals moves each probability by up to this much.
-ROUNDING = 0.005
-# However many columns there are, a sum this far from 1 means that one was left out.
-LARGEST_GAP = 0.05
-NOISE = 1e-6
-
-
-def from_labels(labels: Categories, keys: pl.Series, column: str) -> Segmentation:
-    is_missing = labels.codes == UNKNOWN
-    if is_missing.any():
-        raise InputError(
-            f"Column {column!r} has no label for {counted(int(is_missing.sum()))} (keys "
-            f"{examples(keys.filter(is_missing))}). Give them a segment of their own, or leave "
-            "them out with a query."
-        )
-    numbers = pl.Series(labels.names, dtype=pl.String).cast(pl.Float64, strict=False)
-    order = np.arange(len(numbers)) if numbers.has_nulls() else numbers.to_numpy().argsort()
-    names = tuple(labels.names[place] for place in order)
-    return Segmentation.of_labels(names, order.argsort().astype(np.int16)[labels.codes])
-
-
-def from_probabilities(table: Floats, keys: pl.Series, names: tuple[str, ...]) -> Segmentation:
-    """`table` is (records, segments), with NaN where a value is missing."""
-    tolerance = min(ROUNDING * len(names), LARGEST_GAP) + NOISE
-    with np.errstate(invalid="ignore", over="ignore"):
-        is_valid = (table.min(axis=1) >= -NOISE) & (np.abs(table.sum(axis=1) - 1) <= tolerance)
-    if not is_valid.all():
-        raise InputError(
-            f"The probabilities {list(names)} are missing, negative or do not sum to 1 in "
-            f"{counted(int((~is_valid).sum()))} (keys {examples(keys.filter(~is_valid))}). List a "
-            "column for every segment, as fractions and not percentages."
-        )
-    table.clip(min=0, out=table)
-    table /= table.sum(axis=1, keepdims=True)
-    return Segmentation.of_probabilities(names, table.astype(np.float32))

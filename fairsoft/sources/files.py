@@ -14,7 +14,8 @@ from fairsoft.errors import InputError
 from fairsoft.location import IN_MEMORY
 from fairsoft.sources.relation import Column, Relation, typed_columns
 from fairsoft.sources.sheets import open_delimited, open_sheet
-from fairsoft.warehouse.database import Connection, connect, quoted
+from fairsoft.warehouse.connection import Connection, connect
+from fairsoft.warehouse.dialects import quoted
 
 # As text, these would only seem to have the wrong encoding.
 UNREAD_SUFFIXES = {".bz2", ".gz", ".ods", ".xls", ".xlsb", ".zip", ".zst"}

@@ -2,37 +2,51 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import Literal
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from fairsoft.config import Audit, Config
-from fairsoft.errors import InputError
-from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
+from fairsoft.errors import InputError, noting, refusal
 from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN, Attribute, intersect
 from fairsoft.numerics.segmentation import Segmentation
-from fairsoft.problems import noting, refusal
+from fairsoft.numerics.tally import Tally
 from fairsoft.sources.columns import (
-    Notation,
-    check_spellings,
-    examples,
+    Categories,
+    Field,
+    Role,
+    Rows,
     from_labels,
     from_probabilities,
     key_order,
     new_categorical,
-    row_numbers,
     to_categories,
     to_numbers,
 )
 from fairsoft.sources.files import open_file
-from fairsoft.sources.relation import Column, Relation, open_query, open_table
+from fairsoft.sources.relation import Relation, open_query, open_table
 from fairsoft.text import counted
+from fairsoft.warehouse.connection import Batches
+
+HASHED_ROWS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Census:
+    """What is known of a source without its records."""
+
+    tally: Tally  # of the user's segmentation
+    feature_names: tuple[str, ...]
+    n_dropped: int
+    notes: tuple[str, ...]
+    input_hash: str
 
 
 @dataclass(frozen=True)
@@ -41,144 +55,258 @@ class Records:
 
     keys: pl.Series  # (records,) text, exactly as the source's database casts the key to text
     feature_names: tuple[str, ...]
-    features: Floats  # (records, features) float64, finite, in their own units
+    features: Floats  # (records, features) float64, in their own units; NaN where missing
     attributes: tuple[Attribute, ...]  # the protected columns, then the intersections
     existing: Segmentation | None
-    n_dropped: int  # source rows left out by `missing_features = "drop"`
+    is_complete: (
+        Bools  # (records,) False for those that `missing_features = "drop"` keeps from fits
+    )
+    n_dropped: int  # how many of the source's records that is
     notes: tuple[str, ...]  # what reading changed, such as spellings that were merged
-    input_hash: str  # of the keys and all audited values
 
+    def complete(self) -> Self:
+        """The records that a fit takes."""
+        kept, existing = self.is_complete, self.existing
+        if kept.all():
+            return self
+        if not kept.any():
+            raise InputError(
+                f"Every record lacks a feature, so none is left. {' '.join(self.notes)}"
+            )
+        if existing:
+            arrays = existing.responsibilities, existing.labels, existing.uncertainty
+            existing = Segmentation(existing.names, *(array[kept] for array in arrays))
+        return replace(
+            self,
+            keys=self.keys.filter(kept),
+            features=self.features[kept],
+            attributes=tuple(_among(attribute, kept) for attribute in self.attributes),
+            existing=existing,
+            is_complete=kept[kept],
+        )
 
-Role = Literal["key", "feature", "protected", "label", "probability"]
-MOST_VALUES = {"protected": MAX_GROUPS, "label": MAX_CLUSTERS}
+    def census(self) -> Census:
+        """Without a segmentation of the user's, all records are in one segment."""
+        placed = self.existing or Segmentation.of_labels(("",), np.zeros(len(self.keys), np.int16))
+        tally = Tally.of(placed, self.attributes, self.features)
+        return Census(tally, self.feature_names, self.n_dropped, self.notes, self.input_hash)
 
+    @cached_property
+    def input_hash(self) -> str:
+        """Of the keys and all audited values, as plain bytes that no library's version changes."""
+        existing = self.existing
+        names = [each.groups for each in self.attributes] + [existing.names if existing else ()]
+        digest = hashlib.sha256(json.dumps([self.features.shape, names]).encode())
+        arrays: list[tuple[Floats | Ints, str]] = [(self.features, "<f8")]
+        arrays += [(attribute.codes, "<i4") for attribute in self.attributes]
+        arrays += [(existing.responsibilities, "<f4")] if existing else []
 
-@dataclass(frozen=True)
-class Fetched:
-    n_rows: int
-    skipped: int  # a file's rows above its header
-    columns: dict[Role, list[tuple[pl.Series, Notation]]]
-
-    def take(self, role: Role) -> Iterator[tuple[pl.Series, Notation]]:
-        """Hand over a role's columns one by one, so that each is freed once it is converted."""
-        while self.columns[role]:
-            yield self.columns[role].pop(0)
+        starts = range(0, len(self.keys), HASHED_ROWS)
+        for start in starts:
+            digest.update(
+                self.keys.slice(start, HASHED_ROWS).str.join("\0").item().encode() + b"\0"
+            )
+        for array, layout in arrays:
+            for start in starts:
+                # Adding zero turns -0.0 into 0.0, which some sources do themselves.
+                digest.update(np.asarray(array[start : start + HASHED_ROWS] + 0, layout).tobytes())
+        return digest.hexdigest()
 
 
 def read_records(config: Config, name: str, as_of: date) -> Records:
     """Read the source of audit `name`, or raise one `InputError` with all that is wrong in it."""
     audit = config.audit(name)
-    problems: list[str] = []
-    fetched = fetch(config, audit, as_of, problems)
-    if not fetched.n_rows:
-        raise InputError("The source has no rows. Check the export, or the query's filter.")
-    notes = []
-    if fetched.skipped:
-        notes.append(f"Skipped {counted(fetched.skipped, 'row')} above the header.")
+    reading = Reading(audit)
+    with reading.open(config, as_of) as relation:
+        reading.fetch(relation.batches([field.sql for field in reading.fields]), reading.fields)
+    keys = reading.sort()
+    features = reading.stacked(reading.feature, reading.having("feature"))
+    attributes = reading.attributes()
+    existing = reading.existing()
+    if audit.file and _is_total(int(reading.order.argmax()), features, attributes):
+        reading.problems.append("Its last row holds totals and is not a record. Remove that row.")
+    reading.refuse_problems()
 
-    keys, order = _keys(fetched, problems)
-    columns, is_complete = _feature_columns(fetched, audit, keys, problems, notes)
-    rows = order[is_complete[order]]
-    keys = keys.gather(rows)
-    attributes = _attributes(fetched, audit, rows, problems, notes)
-    features = _stacked(columns, rows)
-    existing = None
-    with noting(problems):
-        existing = _existing(fetched, audit, rows, keys, notes)
-    if audit.file and len(rows) and _is_total(int(rows.argmax()), features, attributes):
-        problems.append("Its last row holds totals and is not a record. Remove that row.")
-    if problems:
-        raise refusal("The source", problems)
-
-    return Records(
+    is_complete = ~np.isnan(features).any(axis=1)
+    records = Records(
         keys=keys.alias("row_key"),
         feature_names=audit.features,
         features=features,
         attributes=attributes,
         existing=existing,
-        n_dropped=fetched.n_rows - len(rows),
-        notes=tuple(notes),
-        input_hash=fingerprint(keys, features, attributes, existing),
+        is_complete=is_complete,
+        n_dropped=int((~is_complete).sum()),
+        notes=tuple(reading.notes),
     )
+    return records if audit.is_counted else records.complete()
 
 
-def _keys(fetched: Fetched, problems: list[str]) -> tuple[pl.Series, Ints]:
-    """The keys as read, and their order. Bad keys stay as they are, for the other checks."""
-    for keys, notation in fetched.take("key"):
-        with noting(problems):
-            return keys, key_order(keys, notation.column)
-        return keys, np.arange(fetched.n_rows)
-    return row_numbers(fetched.n_rows), np.arange(fetched.n_rows)
+class Reading:
+    """A source's values on their way to being checked, be they records or a GROUP BY's rows.
 
+    Problems are gathered, so that the user hears of all at once.
+    """
 
-def _feature_columns(
-    fetched: Fetched, audit: Audit, keys: pl.Series, problems: list[str], notes: list[str]
-) -> tuple[list[pl.Series], Bools]:
-    """Each feature as numbers, and which records to keep."""
-    columns, is_complete = [], np.ones(fetched.n_rows, dtype=bool)
-    for values, notation in fetched.take("feature"):
-        with noting(problems):
-            numbers = to_numbers(values, notation, keys)
-            columns.append(numbers)
-            is_finite = numbers.is_finite().fill_null(False)
-            if is_finite.all():
-                continue
-            fault = (
-                f"Feature {notation.column!r} is missing, NaN or infinite in "
-                f"{counted(int((~is_finite).sum()))}"
+    def __init__(self, audit: Audit) -> None:
+        self.audit = audit
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        self.fields: list[Field] = []  # those that the source has
+        self.values: dict[Field, pl.Series] = {}  # as fetched, until they are converted
+        self.order: Ints = np.arange(0)  # where in `values` each row is
+        self.rows = Rows()
+
+    @contextmanager
+    def open(self, config: Config, as_of: date) -> Iterator[Relation]:
+        audit, existing = self.audit, self.audit.existing
+        roles: dict[Role, Sequence[str | None]] = {
+            "key": [audit.key],
+            "feature": audit.features,
+            "protected": audit.protected,
+            "label": [existing.label] if existing else [],
+            "probability": existing.probabilities if existing else [],
+        }
+        wanted = [(name, role) for role in roles for name in roles[role] if name is not None]
+        if audit.file:
+            source = open_file(audit.file, audit.read, [name for name, _ in wanted])
+        elif audit.query:
+            source = open_query(config, audit.source, audit.query, as_of, audit.timezone)
+        else:
+            location = audit.source or config.warehouse
+            source = open_table(
+                location, str(audit.table), config.folder, config.lock_wait, audit.timezone
             )
-            if audit.missing_features == "error":
-                raise InputError(
-                    f"{fault} (keys {examples(keys.filter(~is_finite))}). Fill in the values, or "
-                    'set missing_features = "drop".'
-                )
-            notes.append(f"{fault}, left out of the audit.")
-            is_complete &= is_finite.to_numpy()
-    if not is_complete.any():
-        problems.append(f"Every record lacks a feature, so none is left. {' '.join(notes)}")
-    return columns, is_complete
+
+        with source as relation:
+            for name, role in wanted:
+                with noting(self.problems):
+                    column = relation.column(name)
+                    self.fields.append(Field(name, role, column, audit.recoding(name), audit.read))
+            if not self.fields:
+                self.refuse_problems()
+            if relation.skipped and not audit.read.skip:
+                self.notes.append(f"Skipped {counted(relation.skipped, 'row')} above the header.")
+            yield relation
+
+    def fetch(self, batches: Batches, fields: Sequence[Field]) -> list[pl.Series]:
+        """Keep the first columns of a result as the values of `fields`, and return the others.
+
+        Groups and labels shrink batch by batch, so an identifier is refused in the first.
+        """
+        kinds = {f: new_categorical() for f in fields if not f.is_number and f.role != "key"}
+        parts = []
+        with closing(batches):
+            for batch in batches:
+                for field, values in zip(fields, batch.get_columns(), strict=False):
+                    if field in kinds:
+                        codes = values.cast(kinds[field])
+                        field.check_spellings(codes.drop_nulls().n_unique())
+                        batch = batch.with_columns(codes)
+                parts.append(batch)
+        columns = pl.concat(parts).get_columns()
+        if columns[0].is_empty():
+            raise InputError("The source has no rows. Check the export, or the query's filter.")
+        self.values = dict(zip(fields, columns, strict=False))
+        self.order = np.arange(len(columns[0]))
+        return columns[len(fields) :]
+
+    def sort(self) -> pl.Series:
+        """Put the records in order, and return their keys: without a key, their row numbers."""
+        for field in self.having("key"):
+            keys = self.values.pop(field)
+            with noting(self.problems):  # Bad keys stay as they are, for the other checks.
+                self.order = key_order(keys, field.name)
+            self.rows = Rows(keys.gather(self.order))
+        if self.rows.keys is not None:
+            return self.rows.keys
+        numbers = pl.int_range(1, len(self.order) + 1, eager=True).cast(pl.String)
+        if self.audit.file:
+            self.rows = Rows(numbers)
+        else:  # A table's rows have no order but that of their values.
+            values = pl.DataFrame(list(self.values.values()))
+            self.order = values.select(pl.arg_sort_by(values.columns)).to_series().to_numpy()
+        return numbers
+
+    def feature(self, field: Field) -> Floats:
+        """(rows,), with NaN where a value is missing."""
+        with noting(self.problems):
+            numbers = self._numbers(field)
+            is_known = np.isfinite(numbers)
+            self.note_missing(field, ~is_known, self.rows)
+            return np.where(is_known, numbers, np.nan)
+        return np.zeros(len(self.order))
+
+    def note_missing(self, field: Field, is_missing: Bools, rows: Rows) -> None:
+        if not is_missing.any():
+            return
+        fault = f"Feature {field.name!r} is missing, NaN or infinite in"
+        if self.audit.missing_features == "error":
+            self.problems.append(
+                f"{fault} {rows.describe(is_missing)}. Fill in the values, or set "
+                'missing_features = "drop".'
+            )
+        else:
+            self.notes.append(f"{fault} {counted(rows.count(is_missing))}, left out of the audit.")
+
+    def attributes(self) -> tuple[Attribute, ...]:
+        protected = {}
+        for field in self.having("protected"):
+            with noting(self.problems):
+                groups = self._categories(field)
+                protected[field.name] = Attribute(field.name, groups.names, groups.codes)
+        attributes = list(protected.values())
+        for names in self.audit.intersections:
+            if protected.keys() >= set(names):
+                with noting(self.problems):
+                    attributes.append(intersect([protected[name] for name in names]))
+        return tuple(attributes)
+
+    def existing(self) -> Segmentation | None:
+        names = self.audit.existing.probabilities if self.audit.existing else ()
+        with noting(self.problems):
+            for field in self.having("label"):
+                return from_labels(self._categories(field), field, self.rows)
+            table = self.stacked(self._numbers, self.having("probability"))
+            if 0 < table.shape[1] == len(names):
+                return from_probabilities(table, names, self.rows)
+        return None
+
+    def refuse_problems(self) -> None:
+        if self.problems:
+            raise refusal("The source", self.problems)
+
+    def having(self, *roles: Role) -> list[Field]:
+        return [field for field in self.fields if field.role in roles]
+
+    def stacked(self, read: Callable[[Field], Floats], fields: Sequence[Field]) -> Floats:
+        """(rows, fields)."""
+        table = np.empty((len(self.order), len(fields)))
+        for column, field in zip(table.T, fields, strict=True):
+            column[:] = read(field)
+        return table
+
+    def _numbers(self, field: Field) -> Floats:
+        return to_numbers(self._take(field), field, self.rows).to_numpy()
+
+    def _categories(self, field: Field) -> Categories:
+        categories = to_categories(self._take(field), field, self.rows)
+        self.notes += categories.notes
+        return categories
+
+    def _take(self, field: Field) -> pl.Series:
+        """A column is freed as it is converted, so that no values are held twice."""
+        return self.values.pop(field).rechunk().gather(self.order)
 
 
-def _attributes(
-    fetched: Fetched, audit: Audit, rows: Ints, problems: list[str], notes: list[str]
-) -> tuple[Attribute, ...]:
-    protected = {}
-    for values, notation in fetched.take("protected"):
-        with noting(problems):
-            groups = to_categories(values, rows, notation, MAX_GROUPS)
-            protected[notation.column] = Attribute(notation.column, groups.names, groups.codes)
-            notes += groups.notes
-    attributes = list(protected.values())
-    for names in audit.intersections:
-        if protected.keys() >= set(names):
-            with noting(problems):
-                attributes.append(intersect([protected[name] for name in names]))
-    return tuple(attributes)
-
-
-def _existing(
-    fetched: Fetched, audit: Audit, rows: Ints, keys: pl.Series, notes: list[str]
-) -> Segmentation | None:
-    for values, notation in fetched.take("label"):
-        labels = to_categories(values, rows, notation, MAX_CLUSTERS)
-        notes += labels.notes
-        return from_labels(labels, keys, notation.column)
-    columns = [
-        to_numbers(values.gather(rows), notation, keys)
-        for values, notation in fetched.take("probability")
-    ]
-    if audit.existing and 0 < len(columns) == len(audit.existing.probabilities):
-        table = _stacked(columns, np.arange(len(rows)))
-        return from_probabilities(table, keys, audit.existing.probabilities)
-    return None
-
-
-def _stacked(columns: list[pl.Series], rows: Ints) -> Floats:
-    """(rows, columns). Empties the list as it goes, so that the values are not held twice."""
-    table = np.empty((len(rows), len(columns)))
-    for column in table.T:
-        column[:] = columns.pop(0).to_numpy()[rows]
-    return table
+def _among(attribute: Attribute, kept: Bools) -> Attribute:
+    """Without the groups that have no record among those kept."""
+    codes = attribute.codes[kept]
+    remains = np.bincount(codes + 1, minlength=len(attribute.groups) + 1)[1:] > 0
+    groups = tuple(
+        group for group, is_left in zip(attribute.groups, remains, strict=True) if is_left
+    )
+    new_codes = np.append(remains.cumsum() - 1, UNKNOWN).astype(codes.dtype)
+    return Attribute(attribute.name, groups, new_codes[codes])
 
 
 def _is_total(record: int, features: Floats, attributes: tuple[Attribute, ...]) -> bool:
@@ -186,114 +314,8 @@ def _is_total(record: int, features: Floats, attributes: tuple[Attribute, ...]) 
     codes = [(attribute, attribute.codes[record]) for attribute in attributes]
     if any(code != UNKNOWN and attribute.counts[code] > 1 for attribute, code in codes):
         return False
+    features = np.nan_to_num(features)
     own = features[record]
     # In a column that is nearly all zeros, or very short, such a sum can be chance.
     is_telling = (np.count_nonzero(features, axis=0) > 5) & (own != 0)
     return bool((is_telling & np.isclose(features.sum(axis=0), 2 * own)).any())
-
-
-@dataclass(frozen=True)
-class _Request:
-    role: Role
-    column: Column
-    notation: Notation
-
-    @property
-    def is_number(self) -> bool:
-        return self.role in ("feature", "probability") or bool(self.notation.recode.bands)
-
-    @property
-    def sql(self) -> str:
-        as_is = self.is_number and not self.notation.is_recoded
-        return self.column.as_number if as_is else self.column.as_text
-
-    def compacted(self, values: pl.Series, kind: pl.Categorical) -> pl.Series:
-        """Groups and labels shrink batch by batch, so an identifier is refused in the first."""
-        if self.is_number or self.role == "key":
-            return values
-        codes = values.cast(kind)
-        check_spellings(codes.drop_nulls().n_unique(), self.notation, MOST_VALUES[self.role])
-        return codes
-
-
-def fetch(config: Config, audit: Audit, as_of: date, problems: list[str]) -> Fetched:
-    """A column that the source lacks is added to `problems`, and the others are still fetched."""
-    roles = _roles(audit)
-    wanted = [(role, name) for role, names in roles.items() for name in names]
-    requests = []
-    with _open(config, audit, as_of, [name for _, name in wanted]) as relation:
-        for role, name in wanted:
-            with noting(problems):
-                column = relation.column(name)
-                # A typed number that is recoded passes through text, always with a decimal point.
-                typed = {"decimal": "."} if column.is_numeric else {}
-                options = audit.read.model_copy(update=typed)
-                notation = Notation(name, audit.recoding(name), options, relation.decimal_point)
-                requests.append(_Request(role, column, notation))
-        if not requests:
-            raise refusal("The source", problems)
-        values = _values(relation, requests)
-
-    columns: dict[Role, list[tuple[pl.Series, Notation]]] = {role: [] for role in roles}
-    for request, series in zip(requests, values, strict=True):
-        columns[request.role].append((series, request.notation))
-    return Fetched(len(values[0]), 0 if audit.read.skip else relation.skipped, columns)
-
-
-def _values(relation: Relation, requests: list[_Request]) -> list[pl.Series]:
-    kinds = [new_categorical() for _ in requests]
-    with closing(relation.batches([request.sql for request in requests])) as batches:
-        compact = (
-            pl.DataFrame(list(map(_Request.compacted, requests, batch.get_columns(), kinds)))
-            for batch in batches
-        )
-        return pl.concat(compact).get_columns()
-
-
-def _roles(audit: Audit) -> dict[Role, tuple[str, ...]]:
-    label = audit.existing.label if audit.existing else None
-    return {
-        "key": () if audit.key is None else (audit.key,),
-        "feature": audit.features,
-        "protected": audit.protected,
-        "label": () if label is None else (label,),
-        "probability": audit.existing.probabilities if audit.existing else (),
-    }
-
-
-def _open(
-    config: Config, audit: Audit, as_of: date, wanted: list[str]
-) -> AbstractContextManager[Relation]:
-    if audit.file:
-        return open_file(audit.file, audit.read, wanted)
-    if audit.table:
-        return open_table(
-            audit.source or config.warehouse, audit.table, config.folder, config.lock_wait
-        )
-    assert audit.query
-    return open_query(config, audit.source, audit.query, as_of)
-
-
-CHUNK = 1 << 18
-
-
-def fingerprint(
-    keys: pl.Series,
-    features: Floats,
-    attributes: Sequence[Attribute],
-    existing: Segmentation | None,
-) -> str:
-    names = [attribute.groups for attribute in attributes] + [existing.names if existing else ()]
-    digest = hashlib.sha256(json.dumps([features.shape, names]).encode())
-    arrays: list[tuple[Floats | Ints, str]] = [(features, "<f8")]
-    arrays += [(attribute.codes, "<i4") for attribute in attributes]
-    arrays += [(existing.responsibilities, "<f4")] if existing else []
-
-    starts = range(0, len(keys), CHUNK)
-    for start in starts:
-        digest.update(keys.slice(start, CHUNK).str.join("\0").item().encode() + b"\0")
-    for array, layout in arrays:
-        for start in starts:
-            # Adding zero turns -0.0 into 0.0, which some sources do themselves.
-            digest.update(np.asarray(array[start : start + CHUNK] + 0, dtype=layout).tobytes())
-    return digest.hexdigest()

@@ -14,14 +14,15 @@ from fairsoft.config import Config
 from fairsoft.errors import InputError
 from fairsoft.location import IN_MEMORY, Location
 from fairsoft.text import column_key, suggestion
-from fairsoft.warehouse.connection import Batches
-from fairsoft.warehouse.database import Connection, connect, quoted
+from fairsoft.warehouse.connection import Batches, Connection, connect
+from fairsoft.warehouse.dialects import DIALECTS, Dialect
 
-_NUMBER_TYPE = re.compile(
-    r"u?(tiny|small|big|huge)?int(eger)?|(decimal|numeric)(\(.*\))?|float|real|double( precision)?"
+# Quoted text is matched too, so that a comment or a parameter is never seen inside it.
+_TOKEN = re.compile(
+    r"""\b[eE]'(?:[^'\\]|\\.|'')*' | '(?P<text>[^']*)' | "[^"]*" | (?P<tag>\$\w*\$).*?(?P=tag)
+    | (?P<comment>--[^\n]* | /\*.*?\*/) | (?P<as_of>\$as_of\b)""",
+    re.VERBOSE | re.DOTALL,
 )
-# Neither type casts straight to a double in PostgreSQL.
-_STEPPING_STONES = {"boolean": "integer", "money": "numeric"}
 
 
 @dataclass(frozen=True)
@@ -29,21 +30,17 @@ class Column:
     name: str  # as the source spells it
     sql: str
     type: str = "text"
+    dialect: Dialect = DIALECTS["duckdb"]
+    decimal_point: bool = True  # False where 1.234 may as well be a thousand and more
 
     @property
     def as_text(self) -> str:
-        return f"cast({self.sql} as text)"
-
-    @property
-    def is_numeric(self) -> bool:
-        return bool(_NUMBER_TYPE.fullmatch(self.type))
+        return self.dialect.as_text(self.sql)
 
     @property
     def as_number(self) -> str:
         """A double if the column's type is one of number, else text that is yet to be parsed."""
-        if self.type in _STEPPING_STONES:
-            return f"cast(cast({self.sql} as {_STEPPING_STONES[self.type]}) as float8)"
-        return f"cast({self.sql} as float8)" if self.is_numeric else self.as_text
+        return self.dialect.as_number(self.sql, self.type)
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,6 @@ class Relation:
     sql: str  # what follows `from`
     columns: tuple[Column, ...]
     skipped: int = 0  # a file's rows above its header
-    decimal_point: bool = True  # False where 1.234 may as well be a thousand and more
 
     def column(self, name: str) -> Column:
         exact = [column for column in self.columns if column.name == name]
@@ -67,80 +63,49 @@ class Relation:
 
     def batches(self, expressions: Sequence[str]) -> Batches:
         """One column for each expression, from a single pass over the rows."""
-        return self.connection.batches(self._select(expressions))
+        return self.connection.batches(self.select(expressions))
 
     def head(self, expressions: Sequence[str], n_rows: int) -> list[pl.Series]:
-        return self.connection.query(f"{self._select(expressions)} limit {n_rows}").get_columns()
+        return self.connection.query(f"{self.select(expressions)} limit {n_rows}").get_columns()
 
-    def _select(self, expressions: Sequence[str]) -> str:
+    def select(self, expressions: Sequence[str]) -> str:
         selection = ", ".join(f"{sql} as value_{i}" for i, sql in enumerate(expressions))
         return f"select {selection} from {self.sql}"
 
 
 def typed_columns(connection: Connection, sql: str) -> tuple[Column, ...]:
     """The columns of a table or subquery, found without reading its rows."""
-    empty = f"(select * from {sql} limit 0) as no_rows"
-    names = connection.query(f"select * from {empty}").columns
-    selection = ", ".join(f"cast(pg_typeof(no_rows.{quoted(name)}) as text)" for name in names)
-    types = connection.query(f"select {selection} from (select 1) as one left join {empty} on true")
-    return tuple(map(Column, names, map(quoted, names), types.row(0)))
-
-
-# Quoted text is matched too, so that a comment or a parameter is never seen inside it.
-_TOKEN = re.compile(
-    r"""\b[eE]'(?:[^'\\]|\\.|'')*' | '(?P<text>[^']*)' | "[^"]*" | (?P<tag>\$\w*\$).*?(?P=tag)
-    | (?P<comment>--[^\n]* | /\*.*?\*/) | (?P<as_of>\$as_of\b)""",
-    re.VERBOSE | re.DOTALL,
-)
-_NAME_PART = re.compile(r'"(?P<exact>(?:[^"]|"")+)"|(?P<bare>[^.]+)')
+    dialect = connection.dialect
+    described = connection.columns(sql)
+    return tuple(Column(name, dialect.quote(name), kind, dialect) for name, kind in described)
 
 
 @contextmanager
-def open_table(location: Location, table: str, folder: Path, wait: float = 0) -> Iterator[Relation]:
-    with connect(location, wait=wait) as connection:
+def open_table(
+    location: Location, table: str, folder: Path, wait: float = 0, timezone: str = "UTC"
+) -> Iterator[Relation]:
+    with connect(location, wait=wait, timezone=timezone) as connection:
         _look_for_files_in(folder, connection)  # It may be a view of files.
-        sql = _table_sql(table)
+        sql = connection.dialect.table(table)
         yield Relation(connection, sql, typed_columns(connection, sql))
 
 
 @contextmanager
 def open_query(
-    config: Config, source: Location | None, query: str, as_of: date
+    config: Config, source: Location | None, query: str, as_of: date, timezone: str = "UTC"
 ) -> Iterator[Relation]:
-    location = source or config.warehouse
     # A query of files needs no database, and the warehouse is only created by the first run.
-    absent = not (source or location.is_postgres or Path(location.address).exists())
-    with connect(IN_MEMORY if absent else location, wait=config.lock_wait) as connection:
+    absent = source is None and config.warehouse.is_missing
+    location = IN_MEMORY if absent else source or config.warehouse
+    with connect(location, wait=config.lock_wait, timezone=timezone) as connection:
         _look_for_files_in(config.folder, connection, query)
-        sql = _subquery(query, _bind(as_of, connection))
+        sql = _subquery(query, connection.dialect.literal(as_of))
         try:
             columns = typed_columns(connection, sql)
         except InputError as error:
-            remark = f"\nThe warehouse {location} does not exist yet." if absent else ""
+            remark = f"\nThe warehouse {config.warehouse} does not exist yet." if absent else ""
             raise InputError(f"The query failed. {error}{remark}") from None
         yield Relation(connection, sql, columns)
-
-
-def _table_sql(table: str) -> str:
-    """Quote each part of a name. As in SQL, a plain word's case counts only within quotes."""
-
-    def name(part: re.Match[str]) -> str:
-        if part["exact"]:
-            return part["exact"].replace('""', '"')
-        return (
-            part["bare"].lower() if re.fullmatch(r"\w+", part["bare"], re.ASCII) else part["bare"]
-        )
-
-    return quoted(*map(name, _NAME_PART.finditer(table)))
-
-
-def _bind(as_of: date, connection: Connection) -> str:
-    """Keep the date in the session: ADBC streams only those queries that have no parameter."""
-    if connection.is_postgres:
-        connection.query("select set_config('fairsoft.as_of', $1, false)", [as_of.isoformat()])
-        return "cast(current_setting('fairsoft.as_of') as date)"
-    connection.execute("set variable as_of = $1", [as_of])
-    return "getvariable('as_of')"
 
 
 def _subquery(query: str, as_of: str) -> str:
@@ -153,7 +118,7 @@ def _subquery(query: str, as_of: str) -> str:
 
 def _look_for_files_in(folder: Path, connection: Connection, query: str = "") -> None:
     """DuckDB tries the current folder before its search path, so a namesake there is refused."""
-    if connection.is_postgres:
+    if not connection.dialect.reads_files:
         return
     connection.execute("set session file_search_path = $1", [str(folder)])
     for token in _TOKEN.finditer(query):

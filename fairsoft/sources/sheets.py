@@ -17,7 +17,7 @@ from fairsoft.config import ReadOptions
 from fairsoft.errors import InputError
 from fairsoft.sources.relation import Column, Relation, typed_columns
 from fairsoft.text import column_key
-from fairsoft.warehouse.database import Connection
+from fairsoft.warehouse.connection import Connection
 
 SEARCHED_ROWS = 100
 
@@ -94,9 +94,12 @@ def open_delimited(
     sql = f"""read_csv(
         getvariable('file'), auto_detect = false, header = false, columns = {types},
         delim = getvariable('delimiter'), quote = '"', escape = '"')"""
-    columns = tuple(map(Column, header.names, (f"trim({name})" for name in types)))
+    columns = tuple(
+        Column(name, f"trim({cell})", decimal_point=delimiter == ",")
+        for name, cell in zip(header.names, types, strict=True)
+    )
     try:
-        yield Relation(connection, sql, columns, header.skipped, decimal_point=delimiter == ",")
+        yield Relation(connection, sql, columns, header.skipped)
     except InputError as error:
         raise _in_plain_words(error, Path(text.name)) from None
 

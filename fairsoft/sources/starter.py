@@ -17,11 +17,12 @@ from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
 from fairsoft.location import Location
 from fairsoft.settings import Settings
-from fairsoft.sources.columns import MISSING_MARKS, Notation, folded, to_numbers
+from fairsoft.sources.columns import MISSING_MARKS, Field, Rows, folded, to_numbers
 from fairsoft.sources.files import open_file
 from fairsoft.sources.relation import Relation, open_table
 from fairsoft.text import column_key
-from fairsoft.warehouse.database import connect, quoted
+from fairsoft.warehouse.connection import connect
+from fairsoft.warehouse.dialects import quoted
 
 SAMPLED_VALUES = 6_000_000
 # A first audit should be quick to run and to read. Other candidates are listed in a comment.
@@ -142,10 +143,10 @@ def _samples(relation: Relation, options: ReadOptions) -> list[Sample]:
         raise InputError("The source has no rows to judge its columns by.")
     samples = []
     for column, text in zip(columns, texts, strict=False):
-        notation = Notation(column.name, Recode(), options, relation.decimal_point)
+        field = Field(column.name, "feature", column, Recode(), options)
         numbers = None
         with suppress(InputError):
-            numbers = to_numbers(text, notation, keys=None)
+            numbers = to_numbers(text, field, Rows())
         samples.append(Sample(column.name.strip(), text, numbers))
     return samples
 
@@ -230,8 +231,8 @@ def config_for_table(
         guesses = guess(relation, ReadOptions(), protected, needs_key=True)
     return _render(
         name=_audit_name(table.rpartition(".")[2]) or "records",
-        warehouse=WAREHOUSE if location.is_postgres else _seen_from(folder, Path(location.address)),
-        source=location.without_password() if location.is_postgres else None,
+        warehouse=_seen_from(folder, location.file) if location.file else WAREHOUSE,
+        source=None if location.file else location.without_password(),
         table=table,
         query=f"select row_number() over () as fairsoft_row, * from {relation.sql}",
         guesses=guesses,
@@ -241,12 +242,7 @@ def config_for_table(
 
 def _only_table(location: Location) -> str:
     with connect(location) as connection:
-        rows = connection.query(
-            """select cast(table_schema as text) as schema_name, cast(table_name as text) as name
-            from information_schema.tables
-            where table_schema not in ('information_schema', 'pg_catalog', 'fairsoft')
-            order by schema_name, name"""
-        ).rows()
+        rows = connection.query(connection.dialect.list_tables).rows()
     tables = [
         ".".join(part if re.fullmatch(r"[a-z0-9_]+", part) else quoted(part) for part in row)
         for row in rows

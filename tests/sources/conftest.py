@@ -4,7 +4,7 @@ import pytest
 
 from fairsoft.config import Config
 from fairsoft.sources import read_records
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 
 AUDIT = {"key": "id", "features": ["x"], "protected": ["sex"], "model": {}}
 
@@ -13,10 +13,10 @@ AUDIT = {"key": "id", "features": ["x"], "protected": ["sex"], "model": {}}
 def read(tmp_path):
     """Read an audit of `id`, `x` and `sex`, with any of its keys replaced."""
 
-    def read(warehouse="warehouse.duckdb", as_of=date(2024, 3, 1), **keys):
+    def read(warehouse="warehouse.duckdb", as_of=date(2024, 3, 1), reader=read_records, **keys):
         document = {"warehouse": warehouse, "audits": {"a": AUDIT | keys}}
         config = Config.model_validate(document, context={"folder": tmp_path})
-        return read_records(config, "a", as_of)
+        return reader(config, "a", as_of)
 
     return read
 

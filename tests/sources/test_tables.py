@@ -5,7 +5,7 @@ import pytest
 
 from fairsoft.errors import InputError
 from fairsoft.location import Location
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 
 PEOPLE = "create table people as select * from (values (2, 20, 'm'), (1, 10, 'f')) t(id, x, sex)"
 

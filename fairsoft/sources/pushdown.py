@@ -1,0 +1,262 @@
+"""The tally of an existing segmentation, from one GROUP BY in its source.
+
+Records are grouped by their raw values into cells, and the cells are then read as records would be,
+each standing for its count. Typed numbers would make a cell of every record, so features and
+probabilities are summed, and a column that is cut into bands is first moved to its band's edge.
+"""
+
+import hashlib
+import json
+import math
+import re
+import sys
+from collections.abc import Sequence
+from datetime import date
+from itertools import pairwise, product
+
+import numpy as np
+
+from fairsoft.config import Config, file_format
+from fairsoft.errors import noting
+from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.groups import Attribute
+from fairsoft.numerics.tally import GroupSums, Moments, Tally, sum_by_group
+from fairsoft.sources.columns import NOISE, Field, Rows, check_probabilities, tolerance
+from fairsoft.sources.records import Census, Reading, read_records
+from fairsoft.sources.relation import Relation
+from fairsoft.warehouse.connection import Batches
+
+# Enough to show more spellings than any column of groups may have.
+PROBED_ROWS = 25_000
+# Anything nearer to 0 is 0, as PostgreSQL refuses a product that underflows.
+TINY = 1e-60
+LARGEST = sys.float_info.max
+# Types whose equal values are written alike, as 1.5 and 1.50 are not.
+ONE_SPELLING = re.compile(r"u?(tiny|small|big)?int(eger|\d+)?|bool(ean)?|enum\(.*")
+
+# A value that each record has: the name of a term of the GROUP BY, or else (cells,), if all the
+# records of a cell share it.
+Term = str | Floats
+
+
+def read_tally(config: Config, name: str, as_of: date) -> Census:
+    """As `read_records(...).census()`, except that the key is not read."""
+    audit = config.audit(name)
+    if audit.file and audit.features and file_format(audit.file) != "parquet":
+        # Such numbers are text, of which nothing can be summed, and may end in a row of totals.
+        keyless = {name: audit.model_copy(update={"key": None})}
+        return read_records(config.model_copy(update={"audits": keyless}), name, as_of).census()
+
+    reading = Reading(audit)
+    with reading.open(config, as_of) as relation:
+        cells = Cells(relation, reading)
+    features = cells.features()
+    attributes = reading.attributes()
+    placed = cells.placed()
+    reading.refuse_problems()
+    assert placed
+    tally = cells.tally(*placed, attributes, features)
+    return Census(tally, audit.features, 0, tuple(reading.notes), _fingerprint(tally))
+
+
+class Cells:
+    """The result of the GROUP BY. Its raw values go to the `Reading`, and its sums stay here."""
+
+    def __init__(self, relation: Relation, reading: Reading) -> None:
+        self.reading = reading
+        self.segments = reading.audit.existing.probabilities if reading.audit.existing else ()
+        fields = [field for field in reading.fields if field.role != "key"]
+        features = [field for field in reading.having("feature") if field.is_double]
+        chances = [field for field in reading.having("probability") if field.is_double]
+        if len(chances) < len(self.segments):
+            chances = []  # They are rescaled together, so if one is text, all are fetched.
+        raw = [field for field in fields if field not in features + chances]
+        if not raw:
+            reading.refuse_problems()
+        self.origins = _probe(relation, raw, features)
+        self.shares = [f"share_{place}" for place in range(len(chances))]
+        self.powers = {
+            field: (f"known_{place}", f"offset_{place}", f"square_{place}")
+            for place, field in enumerate(features)
+        }
+
+        terms = _probability_terms(chances, self.shares)
+        for field, names in self.powers.items():
+            terms |= zip(names, _feature_terms(field, self.origins[field]), strict=True)
+        powers = [name for names in self.powers.values() for name in names]
+        products = [(), *((name,) for name in terms), *product(self.shares, powers)]
+        products += [(share, share) for share in self.shares]
+
+        keys = [*map(_key, raw), *([(_label(chances), "{}")] if chances else [])]
+        others = reading.fetch(_group_by(relation, keys, terms, products), raw)
+        self.labels = others.pop(0).to_numpy() if chances else None
+        self.sums = {
+            names: sums.fill_null(0).to_numpy()
+            for names, sums in zip(products, others, strict=True)
+        }
+        reading.rows = Rows(counts=self.sums[()].astype(np.int64))
+
+    def total(self, *terms: Term) -> Floats:
+        """The product of the terms, summed over each cell's records. Of no terms, their count."""
+        shared = [term for term in terms if not isinstance(term, str)]
+        return math.prod(shared, start=self.sums[tuple(t for t in terms if isinstance(t, str))])
+
+    def features(self) -> list[tuple[float, Sequence[Term]]]:
+        """Each feature's origin, and its offset from that to the powers 0, 1 and 2."""
+        reading = self.reading
+        features: list[tuple[float, Sequence[Term]]] = []
+        for field in reading.having("feature"):
+            if field in self.powers:
+                missing = (self.total() - self.total(self.powers[field][0])).astype(np.int64)
+                reading.note_missing(field, missing > 0, Rows(counts=missing))
+                features.append((self.origins[field], self.powers[field]))
+            else:
+                values = reading.feature(field)
+                is_known = np.isfinite(values)
+                origin = float(values[is_known].min()) if is_known.any() else 0.0
+                offsets = np.nan_to_num(values - origin)
+                features.append((origin, (is_known.astype(np.float64), offsets, offsets**2)))
+        return features
+
+    def placed(self) -> tuple[tuple[str, ...], Ints, Sequence[Term], Term] | None:
+        """The segments' names, each cell's label, the responsibilities and their entropy."""
+        if self.labels is not None:
+            with noting(self.reading.problems):
+                check_probabilities(self.labels >= 0, self.segments, self.reading.rows)
+            return self.segments, self.labels, self.shares, "entropy"
+        existing = self.reading.existing()
+        if existing is None:
+            return None
+        shares = list(existing.responsibilities.T.astype(np.float64))
+        return existing.names, existing.labels, shares, existing.uncertainty
+
+    def tally(
+        self,
+        names: tuple[str, ...],
+        labels: Ints,
+        shares: Sequence[Term],
+        entropy: Term,
+        attributes: Sequence[Attribute],
+        features: list[tuple[float, Sequence[Term]]],
+    ) -> Tally:
+        def table(columns: list[Floats]) -> Floats:
+            return np.reshape(columns, (len(columns), len(labels))).T
+
+        def moments(*weight: Term) -> list[Floats]:
+            """For each power, (cells, features)."""
+            return [table([self.total(*weight, f[n]) for _, f in features]) for n in range(3)]
+
+        origin = np.array([origin for origin, _ in features])
+        counts = np.eye(len(names))[labels] * self.total()[:, None]
+        mass = table([self.total(share) for share in shares])
+        squares = table([self.total(share, share) for share in shares])
+        by_cell = [counts, mass, squares, *moments()]
+
+        def by_group(attribute: Attribute) -> GroupSums:
+            sums = [sum_by_group(each, attribute.codes, len(attribute.groups)) for each in by_cell]
+            counts, mass, squares, *powers = sums
+            features = Moments(origin, *powers)
+            return GroupSums(attribute.name, attribute.groups, counts, mass, squares, features)
+
+        by_segment = np.array([[each.sum(axis=0) for each in moments(share)] for share in shares])
+        profile = Moments(origin, *by_segment.swapaxes(0, 1))
+        total_entropy = float(self.total(entropy).sum())
+        return Tally(names, tuple(map(by_group, attributes)), profile, total_entropy)
+
+
+def _probe(relation: Relation, raw: list[Field], features: list[Field]) -> dict[Field, float]:
+    """Refuse an identifier by the first rows, and find a value near each feature's to sum about."""
+    named = [field for field in raw if not field.is_number]
+    if not named + features:
+        return {}
+    values = [field.sql for field in named] + [_finite(field) for field in features]
+    sums = [f"count(distinct value_{place})" for place in range(len(named))]
+    sums += [f"avg(value_{place})" for place in range(len(named), len(values))]
+    first_rows = f"({relation.select(values)} limit {PROBED_ROWS}) as first_rows"
+    found = relation.connection.query(f"select {', '.join(sums)} from {first_rows}").row(0)
+    for field, count in zip(named, found, strict=False):
+        field.check_spellings(count)
+    return {field: mean or 0.0 for field, mean in zip(features, found[len(named) :], strict=True)}
+
+
+def _group_by(
+    relation: Relation,
+    keys: list[tuple[str, str]],
+    terms: dict[str, str],
+    products: list[tuple[str, ...]],
+) -> Batches:
+    """Each key is an expression to group by, and a pattern for what to fetch of it."""
+    values = relation.select([*(sql for sql, _ in keys), *terms.values()])
+    cell = [f"value_{place}" for place in range(len(keys))]
+    alias = {name: f"value_{place}" for place, name in enumerate(terms, len(keys))}
+    selection = [fetched.format(key) for key, (_, fetched) in zip(cell, keys, strict=True)]
+    for names in products:
+        total = f"sum({' * '.join(alias[name] for name in names)})" if names else "count(*)"
+        selection.append(relation.connection.dialect.as_double(total))
+    named = ", ".join(f"{sql} as result_{place}" for place, sql in enumerate(selection))
+    return relation.connection.batches(
+        f"select {named} from ({values}) as records group by {', '.join(cell)}"
+    )
+
+
+def _key(field: Field) -> tuple[str, str]:
+    edges, column = field.recode.bands, field.column
+    if field.is_double and edges:
+        number, literal = field.sql, column.dialect.literal
+        cases = [
+            f"when {number} < {literal(end)} then {literal(start)}"
+            for start, end in pairwise([-LARGEST, *edges, LARGEST])
+        ]
+        return f"case {' '.join(cases)} else {number} end", "{}"
+    if not field.is_double and ONE_SPELLING.fullmatch(column.type):
+        # Casting each cell costs nothing, and casting each record more than all the rest.
+        return column.sql, column.dialect.as_text("{}")
+    return field.sql, "{}"
+
+
+def _finite(field: Field) -> str:
+    largest = field.column.dialect.literal(LARGEST)
+    return f"case when abs({field.sql}) <= {largest} then {field.sql} end"
+
+
+def _feature_terms(field: Field, origin: float) -> tuple[str, str, str]:
+    offset = f"({_finite(field)} - {field.column.dialect.literal(origin)})"
+    offset = f"case when abs({offset}) > {TINY} then {offset} else 0 end"
+    return f"case when {_finite(field)} is null then 0 else 1 end", offset, f"{offset} * {offset}"
+
+
+def _clipped(field: Field) -> str:
+    """Null unless it could be a probability."""
+    return (
+        f"case when {field.sql} between {TINY} and 2 then {field.sql} "
+        f"when {field.sql} between {-NOISE} and 2 then 0 end"
+    )
+
+
+def _probability_terms(fields: list[Field], names: list[str]) -> dict[str, str]:
+    if not fields:
+        return {}
+    total = " + ".join(map(_clipped, fields))
+    shares = [f"({_clipped(field)} / nullif({total}, 0))" for field in fields]
+    entropy = " ".join(f"- coalesce({share} * ln(nullif({share}, 0)), 0)" for share in shares)
+    return dict(zip(names, shares, strict=True)) | {"entropy": entropy}
+
+
+def _label(fields: list[Field]) -> str:
+    """The likeliest segment, the first of them in a tie; or -1, if these are no probabilities."""
+    gap = f"abs({' + '.join(map(_clipped, fields))} - 1)"
+    cases = [f"when coalesce({gap}, 1) > {tolerance(len(fields))} then -1"]
+    for place, field in enumerate(fields[:-1]):
+        beats_later = " and ".join(f"{field.sql} >= {other.sql}" for other in fields[place + 1 :])
+        cases.append(f"when {beats_later} then {place}")
+    return f"case {' '.join(cases)} else {len(fields) - 1} end"
+
+
+def _fingerprint(tally: Tally) -> str:
+    """Of the counts, and six digits of the sums, whose last ones depend on the order of adding."""
+    parts: list[object] = [tally.clusters]
+    for sums in tally.attributes:
+        moments = sums.features
+        values = np.append(sums.mass, moments.means**2 + moments.variances)
+        parts += [sums.groups, sums.counts.tolist(), [f"{value:.6g}" for value in values]]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -1,0 +1,207 @@
+"""A GROUP BY in the source against the records themselves, and against sums worked by hand."""
+
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from fairsoft.errors import InputError
+from fairsoft.sources import read_records, read_tally
+from fairsoft.warehouse.connection import Connection
+
+LABEL, PROBABILITIES = {"label": "segment"}, {"probabilities": ["p", "q", "r"]}
+COUNTED = {"store_records": False, "key": None, "model": None, "features": [], "existing": LABEL}
+
+# For each column: a type, values that it may hold, and a recode.
+SEXES = [
+    ("text", ["F", "f ", "F.", "M", "male", "?", "", None], {"map": {"male": "M"}}),
+    ("integer", [1, 2, 9, None], {"unknown": [9]}),
+    ("boolean", ["true", "false", None], {}),
+    ("numeric(4, 1)", [1, 1.5, None], {"map": {"1": "one"}}),
+]
+BANDS = {"bands": [30, 50.5], "unknown": [-1, 30.1], "map": {"99": 20, "90+": 90}}
+AGES = [
+    ("float8", [-5, 29.999, 30, 30.1, 50.5, 99, -1, "NaN", "Infinity", "-Infinity", None], BANDS),
+    ("real", [29, 30.1, 30.2, 70], BANDS),
+    ("integer", [18, 30, 51, 99, -1, None], BANDS),
+    ("text", ["18", "30", "50,5", "90+", "NA", "-1", None], BANDS),
+    ("text", ["18", "old", "young"], BANDS),
+]
+FEATURES = [
+    ("float8", [1e9, 1e9 + 1, 1e9 + 2.5], {}),
+    ("float8", [0, 1e-200, -2, "NaN", "Infinity", None], {}),
+    ("integer", [1, 5, -99, 0], {"unknown": [-99], "map": {"0": 0.5}}),
+    ("boolean", ["true", "false"], {}),
+    ("text", ["1.5", "7", "low", "?"], {"map": {"low": -1}}),
+    ("text", ["1.5", "tall"], {}),
+]
+SEGMENTS = [
+    ("text", ["gold", "Gold", "GOLD ", "silver", "?"], {}),
+    ("integer", [10, 9, -1], {"map": {"-1": "noise"}}),
+    ("integer", [10, 9, 100], {}),
+    ("text", ["a", "b", " ", None], {}),
+]
+GOOD_CHANCES = [(0.33, 0.33, 0.33), (0.2, 0.4, 0.4), (1, -1e-9, 0), (1e-200, 0.1, 0.9), (0, 1, 0)]
+BAD_CHANCES = [(0, 0, 0), (1.2, -0.2, 0), (1, None, 0), ("NaN", 1, 0), (1e308, 1e308, 0)]
+
+
+@st.composite
+def audits(draw):
+    """The keys of an audit, whose query gives its rows."""
+    n_rows = draw(st.integers(1, 25))
+    columns, recode = {}, {}
+
+    def some(values):
+        return draw(st.lists(st.sampled_from(values), min_size=n_rows, max_size=n_rows))
+
+    existing = draw(st.sampled_from([LABEL, PROBABILITIES]))
+    kinds = {"sex": SEXES, "age": AGES, "x": FEATURES, "y": FEATURES[:4]}
+    for name, choices in (kinds | ({"segment": SEGMENTS} if existing is LABEL else {})).items():
+        kind, values, recode[name] = draw(st.sampled_from(choices))
+        columns[name] = kind, some(values)
+    if existing is PROBABILITIES:
+        rows = some(draw(st.sampled_from([GOOD_CHANCES] * 3 + [GOOD_CHANCES + BAD_CHANCES])))
+        types = "float8", "float8", draw(st.sampled_from(["float8", "numeric(3, 2)", "text"]))
+        columns |= zip("pqr", zip(types, zip(*rows, strict=True), strict=True), strict=True)
+
+    def cell(kind, value):
+        return f"cast({'null' if value is None else repr(str(value))} as {kind})"
+
+    cells = [[cell(kind, value) for value in values] for kind, values in columns.values()]
+    rows = ", ".join(f"({', '.join(row)})" for row in zip(*cells, strict=True))
+    return COUNTED | {
+        "query": f"select * from (values {rows}) as people({', '.join(columns)})",
+        "protected": ["sex", "age"],
+        "intersections": [["sex", "age"]],
+        "features": ["x", "y"],
+        "missing_features": draw(st.sampled_from(["drop"] * 4 + ["error"])),
+        "existing": existing,
+        "recode": recode,
+    }
+
+
+def from_records(*arguments):
+    return read_records(*arguments).census()
+
+
+def assert_alike(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-6)
+
+
+def assert_same_moments(actual, expected):
+    assert_alike(actual.mass, expected.mass)
+    is_clear = expected.mass > 1e-6
+    assert_alike(
+        (actual.means - expected.origin)[is_clear], (expected.means - expected.origin)[is_clear]
+    )
+    assert_alike(actual.variances[is_clear], expected.variances[is_clear])
+
+
+@pytest.mark.slow
+@settings(max_examples=50, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+@given(audits())
+def test_both_paths_give_the_same_tally_notes_and_errors(read, prepare, database, audit):
+    prepare()
+    try:
+        expected = read(database, reader=from_records, **audit)
+    except InputError as error:
+        with pytest.raises(InputError) as caught:
+            read(database, reader=read_tally, **audit)
+        assert str(caught.value) == str(error)
+        assert "The source has" in str(error)
+        return
+    actual = read(database, reader=read_tally, **audit)
+    assert (actual.notes, actual.tally.clusters) == (expected.notes, expected.tally.clusters)
+    assert_alike(actual.tally.entropy, expected.tally.entropy)
+    assert_same_moments(actual.tally.features, expected.tally.features)
+    for found, wanted in zip(actual.tally.attributes, expected.tally.attributes, strict=True):
+        assert (found.attribute, found.groups) == (wanted.attribute, wanted.groups)
+        assert found.counts.tolist() == wanted.counts.tolist()
+        assert_alike([found.mass, found.squares], [wanted.mass, wanted.squares])
+        assert_same_moments(found.features, wanted.features)
+
+
+def test_sums_worked_by_hand(read, prepare, database):
+    prepare(
+        """create table t as select * from (values
+        ('f', 0.75, 0.25, 2), ('F', 0.5, 0.5, 4), ('f', 0, 1, null), (null, 1, 0, 10)
+        ) as t(sex, p, q, x)"""
+    )
+    keys = {"existing": {"probabilities": ["p", "q"]}, "features": ["x"]}
+    census = read(database, reader=read_tally, table="t", missing_features="drop", **COUNTED | keys)
+    (sex,) = census.tally.attributes
+    assert sex.groups == ("f",)
+    assert sex.counts.tolist() == [[2, 1], [1, 0]]
+    assert_alike(sex.mass, [[1.25, 1.75], [1, 0]])
+    assert_alike(sex.squares, [[0.8125, 1.3125], [1, 0]])
+    assert_alike(census.tally.features.means, [[13.5 / 2.25], [2.5 / 0.75]])
+    assert_alike(census.tally.entropy, math.log(2 * 4**0.25 * (4 / 3) ** 0.75))
+
+
+def test_only_cells_leave_the_source(read, prepare, database, monkeypatch):
+    prepare(
+        """create table t as select n as id, n % 2 as sex, n / 100.0 as age, sqrt(n) as x,
+        n / 5000.0 as p, 1 - n / 5000.0 as q from generate_series(1, 5000) as series(n)"""
+    )
+    heights, batches = [], Connection.batches
+
+    def watched(*arguments):
+        for batch in batches(*arguments):
+            heights.append(batch.height)
+            yield batch
+
+    monkeypatch.setattr(Connection, "batches", watched)
+    keys = {"key": "id", "features": ["x"], "existing": {"probabilities": ["p", "q"]}}
+    keys |= {"protected": ["sex", "age"], "recode": {"age": {"bands": [10], "unknown": [0.5]}}}
+    tally = read(database, reader=read_tally, table="t", **COUNTED | keys).tally
+    assert tally.counts.tolist() == [2501, 2499]
+    assert tally.attributes[1].sizes.tolist() == [4001, 998]
+    assert sum(heights) < 10
+
+
+def test_an_identifier_is_refused_by_the_first_rows(read, prepare, database):
+    prepare(
+        """create view endless as select n as sex,
+            cast(case when n < 1500000 then '1' else 'too far' || n end as integer) as segment
+        from generate_series(1, 1500000) as series(n)"""
+    )
+    with pytest.raises(InputError, match=r"'sex' .* the limit is 250"):
+        read(database, reader=read_tally, table="endless", **COUNTED)
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("select 'f' as sex, 'a' as segment where false", "no rows"),
+        ("select 'f' as sex, 'a' as segmnt", "Did you mean 'segmnt'"),
+        ("select 'f' as sx, 'a' as segment", "Did you mean 'sx'"),
+    ],
+)
+def test_a_source_without_rows_or_a_column_is_refused(read, query, cause):
+    with pytest.raises(InputError, match=cause):
+        read(reader=read_tally, query=query, **COUNTED)
+
+
+@pytest.mark.parametrize("file", ["people.parquet", "people.csv"])
+@pytest.mark.parametrize("features", [[], ["x"]])
+def test_the_fingerprint_of_a_file_follows_its_values(read, tmp_path, file, features):
+    def fingerprint(**changes):
+        people = {"sex": ["f", "m", "m"], "segment": ["a", "a", "b"], "x": [1.0, 2, 3]} | changes
+        getattr(pl.DataFrame(people), f"write_{file.partition('.')[2]}")(tmp_path / file)
+        return read(reader=read_tally, file=file, **COUNTED | {"features": features}).input_hash
+
+    assert fingerprint() == fingerprint() != fingerprint(segment=["b", "a", "a"])
+    assert (fingerprint() != fingerprint(x=[1.0, 2, 4])) == bool(features)
+
+
+def test_a_table_without_a_key_is_put_in_the_order_of_its_values(read, prepare, database):
+    prepare("create table t as select * from (values (2, 'f'), (1, 'm'), (1, 'f')) as t(x, sex)")
+    first, second = (
+        read(database, query=f"select * from t order by {order}", key=None, store_records=False)
+        for order in ("x desc, sex desc", "sex")
+    )
+    assert first.features.tolist() == [[1], [1], [2]]
+    assert first.input_hash == second.input_hash
