@@ -1,8 +1,13 @@
-"""Names as people type them, and counts as they read them."""
+"""Names as people type them, and figures as they read them."""
 
 import difflib
+import math
 import unicodedata
 from collections.abc import Iterable
+
+# Responsibilities are stored in single precision. Less than this is rounding, not a shortfall.
+TOLERANCE = 1e-6
+MISSING = "–"
 
 
 def column_key(name: str) -> str:
@@ -19,3 +24,29 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def counted(count: int, noun: str = "record") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ratio(value: float | None, digits: int = 2) -> str:
+    """Rounded down, so that 0.799 is never shown as 0.80 beside a threshold of 0.8."""
+    if value is None:
+        return MISSING
+    return f"{math.floor((value + TOLERANCE) * 10**digits) / 10**digits:.{digits}f}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return MISSING
+    return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
+
+
+def amount(value: float | None, spread: float | None = None) -> str:
+    """To three digits of its spread, or of itself. Every digit before the point is kept."""
+    if value is None:
+        return MISSING
+    magnitude = math.floor(math.log10(abs(spread or value or 1)))
+    return f"{value:z,.{max(0, 2 - magnitude)}f}".replace("-", "−")
+
+
+def on_one_line(text: str) -> str:
+    """Without line breaks, control codes or the marks that would reverse the text after a name."""
+    return "".join(character if character.isprintable() else " " for character in text)

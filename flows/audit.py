@@ -11,9 +11,8 @@ from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.runtime import flow_run as this_run
 from pydantic import TypeAdapter
 
-from fairsoft.audit import sequence, steps
-from fairsoft.audit.outcome import Outcome
-from fairsoft.audit.request import Request
+from fairsoft.audit import run as steps
+from fairsoft.audit.run import Outcome, Request
 from fairsoft.audit.verdicts import Verdict
 from fairsoft.config import Config, load_config
 from fairsoft.errors import FairsoftError
@@ -44,7 +43,7 @@ def conduct(config: Config, request: Request) -> Outcome:
     on_cluster = partial(_fit_on, config.dask) if config.dask else None
     assessment = None
     try:
-        assessment = sequence.assess(attempt, run_task, on_cluster)
+        assessment = steps.work(attempt, run_task, on_cluster)
         outcome = run_task(steps.publish, attempt, assessment)
     except Exception as error:
         outcome = steps.record_failure(attempt, error)

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 
 from prefect.futures import PrefectFuture
 
-from fairsoft.audit import steps
-from fairsoft.audit.outcome import Outcome
-from fairsoft.audit.request import Request
+from fairsoft.audit import run as steps
+from fairsoft.audit.run import Outcome, Request
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.numerics.member import Member, Problem
 

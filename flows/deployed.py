@@ -26,8 +26,7 @@ from prefect.types.entrypoint import EntrypointType
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from fairsoft.audit.outcome import Outcome
-from fairsoft.audit.request import Request
+from fairsoft.audit.run import Outcome, Request
 from fairsoft.config import DEFAULT_PATH, Audit, Config, load_config
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CLUSTERS

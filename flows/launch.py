@@ -4,8 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fairsoft.audit.outcome import Outcome
-from fairsoft.audit.request import Request
+from fairsoft.audit.run import Outcome, Request
 from fairsoft.config import load_config
 from fairsoft.errors import FairsoftError
 

@@ -12,7 +12,7 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.events import emit_event
 from pydantic import SecretStr
 
-from fairsoft.audit.outcome import Outcome
+from fairsoft.audit.run import Outcome
 from fairsoft.audit.verdicts import Verdict
 from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError, UnavailableError

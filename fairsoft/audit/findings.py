@@ -1,33 +1,42 @@
-"""All that an audit finds about each model of its records."""
+"""All that a run finds about each of its models: tally, number, judge, and compare with history."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
-from fairsoft.audit.baseline import Baseline
-from fairsoft.audit.drift import Drift, measure_drift
-from fairsoft.audit.evidence import Evidence, gather_evidence
-from fairsoft.audit.explanation import Profile
-from fairsoft.audit.numbering import Numbering, follow_model, follow_previous
-from fairsoft.audit.reasons import Reason, attribute_reasons, drift_reason, model_notes
-from fairsoft.audit.request import Attempt
-from fairsoft.audit.segments import Segments
-from fairsoft.audit.verdicts import TOLERANCE, Verdict, overall
+from fairsoft.audit import history
+from fairsoft.audit.history import Baseline, Drift
+from fairsoft.audit.reasons import Reason, explain
+from fairsoft.audit.verdicts import Judgement, Verdict, judge, overall
+from fairsoft.config import Audit
 from fairsoft.errors import FairsoftError
-from fairsoft.numerics.model import Model
-from fairsoft.sources.records import Records
+from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.segmentation import Segmentation, crosstab
+from fairsoft.numerics.tally import Tally
+from fairsoft.sources.records import Census, Records
+from fairsoft.text import TOLERANCE
+
+if TYPE_CHECKING:
+    from fairsoft.numerics.model import Model
 
 
 @dataclass(frozen=True)
 class Findings:
-    """About one model, with its clusters in their final order."""
+    """About one model. Its verdict rests on the tally alone."""
 
-    segments: Segments
-    aligned_by: str | None
-    profile: Profile
-    evidence: list[Evidence]
-    drift: list[Drift]
-    reasons: list[Reason]
+    tally: Tally
+    segmentation: Segmentation | None = None  # None if the source did the counting
+    fit: Model | None = None  # None unless the run fitted it
+    aligned_by: str | None = None
+    judgements: list[Judgement] = field(default_factory=list)
+    drift: list[Drift] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
+
+    @property
+    def labels(self) -> Ints | None:
+        return None if self.segmentation is None else self.segmentation.labels
 
     @property
     def verdict(self) -> Verdict:
@@ -36,79 +45,118 @@ class Findings:
     def verdict_by(self, attribute: str) -> Verdict:
         return overall(r.verdict for r in self.reasons if r.verdict and r.attribute == attribute)
 
+    def renumbered(self, order: Ints, aligned_by: str) -> Self:
+        """The old cluster `order[k]` as cluster k. A user's segment takes its name along."""
+        tally = self.tally.reordered(order)
+        if self.fit is None:
+            segmentation = self.segmentation and self.segmentation.reordered(order)
+            return type(self)(tally, segmentation, None, aligned_by)
+        fit = self.fit.reordered(order)
+        tally = replace(tally, clusters=self.tally.clusters)
+        return type(self)(tally, fit.segmentation, fit, aligned_by)
 
-def audited_model(records: Records) -> str:
-    return "fair" if records.existing is None else "existing"
+
+def audited_model(audit: Audit) -> str:
+    return "fair" if audit.existing is None else "existing"
 
 
 def examine(
-    attempt: Attempt,
-    records: Records,
-    clustering: dict[str, Model] | None,
+    audit: Audit,
+    source: Records | Census,
+    fits: dict[str, Model],
     baseline: Baseline | None,
     changes: str | None,
+    *,
+    trial: bool,
 ) -> dict[str, Findings]:
-    """Findings for each of existing, blind and fair that the run has, in that order."""
-    audit, found = attempt.audit, dict[str, Findings]()
-    for name, segments in _models(records, clustering).items():
+    """Findings for each model that the run has, in the order of `MODELS`."""
+    found: dict[str, Findings] = {}
+    for name, findings in _tallied(source, fits):
         previous = baseline.models.get(name) if baseline else None
-        profile = _profile(records, segments)
-        numbering = previous and follow_previous(segments, profile, records.feature_names, previous)
-        numbering = numbering or _follow_last(segments, found)
-        segments, profile = segments.reordered(numbering.order), profile.reordered(numbering.order)
-
+        findings = _numbered(findings, previous, found, source.feature_names)
         rounded = name == "fair" and audit.model is not None and audit.model.min_balance > 0
-        evidence = gather_evidence(segments, records.attributes, audit, rounded=rounded)
-        reasons = [r for each in evidence for r in attribute_reasons(each, segments, audit)]
-        reasons += model_notes(name, segments, evidence)
+        judgements = judge(findings.tally, audit, rounded=rounded)
+        reasons = explain(name, findings.tally, judgements, audit)
+        if findings.fit is not None:
+            _check_guarantee(findings.fit, judgements)
+            reasons += _convergence(name, findings.fit)
 
         drift = []
         if baseline and previous:
             # The other models are there for comparison, and their ups and downs should wake nobody.
-            watched = name == audited_model(records) and not attempt.request.trial
+            watched = name == audited_model(audit) and not trial
             allowed = audit.thresholds.max_balance_drop
-            shares = profile.mass / len(records.keys)
-            drift = measure_drift(
-                segments, shares, evidence, previous, allowed if watched else None
+            drift = history.measure_drift(
+                previous, findings.tally, findings.labels, judgements, allowed if watched else None
             )
+            since = baseline.run["as_of"]
             reasons += [
-                drift_reason(d, allowed, baseline.as_of, changes) for d in drift if d.is_alert
+                history.drift_reason(each, allowed, since, changes)
+                for each in drift
+                if each.is_alert
             ]
-        found[name] = Findings(segments, numbering.basis, profile, evidence, drift, reasons)
-
-    if clustering is not None:
-        _check_guarantee(found["fair"], clustering["fair"].guaranteed_balance)
+        found[name] = replace(findings, judgements=judgements, drift=drift, reasons=reasons)
     return found
 
 
-def _models(records: Records, clustering: dict[str, Model] | None) -> dict[str, Segments]:
-    models = {}
-    if records.existing is not None:
-        models["existing"] = Segments.existing(records.existing)
-    if clustering is not None:
-        models["blind"] = Segments.fitted(clustering["blind"])
-        models["fair"] = Segments.fitted(clustering["fair"])
-    return models
+def _tallied(source: Records | Census, fits: dict[str, Model]) -> Iterator[tuple[str, Findings]]:
+    if isinstance(source, Census):
+        yield "existing", Findings(source.tally)
+        return
+
+    def of(segmentation: Segmentation, fit: Model | None = None) -> Findings:
+        tally = Tally.of(segmentation, source.attributes, source.features)
+        return Findings(tally, segmentation, fit)
+
+    if source.existing is not None:
+        yield "existing", of(source.existing)
+    for name, fit in fits.items():
+        yield name, of(fit.segmentation, fit)
 
 
-def _profile(records: Records, segments: Segments) -> Profile:
-    return Profile.of(records.features, lambda rows: segments.responsibilities[rows])
+def _numbered(
+    findings: Findings,
+    previous: history.Previous | None,
+    found: dict[str, Findings],
+    feature_names: tuple[str, ...],
+) -> Findings:
+    """Like the previous run. Without one, blind follows existing and fair follows blind."""
+    tally, labels = findings.tally, findings.labels
+    by_name = findings.fit is None
+    if previous and (
+        match := history.follow_previous(previous, tally, labels, feature_names, by_name=by_name)
+    ):
+        return findings.renumbered(*match)
+    if by_name or not found:
+        return findings
+    name, last = next(reversed(found.items()))
+    return findings.renumbered(history.matching_order(overlap(last, findings)), name)
 
 
-def _follow_last(segments: Segments, found: dict[str, Findings]) -> Numbering:
-    """Without a history, blind follows existing and fair follows blind."""
-    if not found:
-        return Numbering(np.arange(segments.n_clusters), None)
-    name = next(reversed(found))
-    return follow_model(segments, name, found[name].segments)
+def overlap(first: Findings, second: Findings) -> Floats:
+    """The records under each pair of two models' labels."""
+    assert first.labels is not None and second.labels is not None
+    shape = len(first.tally.clusters), len(second.tally.clusters)
+    return crosstab(first.labels, second.labels, shape)
 
 
-def _check_guarantee(fair: Findings, guaranteed: dict[str, float]) -> None:
-    for evidence in fair.evidence:
-        name, balance = evidence.attribute.name, evidence.soft.balance
-        if evidence.judged.any() and not balance >= guaranteed[name] - TOLERANCE:
+def _convergence(name: str, fit: Model) -> Iterator[Reason]:
+    if not fit.converged:
+        message = (
+            f"{sum(not member.converged for member in fit.members)} of the {name} model's "
+            f"{len(fit.members)} members did not converge. Its metrics are true of the stored "
+            "clusters, but better clusters may exist. Raise max_iter."
+        )
+        yield Reason(None, "convergence", message)
+
+
+def _check_guarantee(fit: Model, judgements: list[Judgement]) -> None:
+    for judgement in judgements:
+        name, balance = judgement.attribute, judgement.soft.balance
+        guaranteed = fit.guaranteed_balance.get(name, 0)
+        if judgement.judged.any() and not balance >= guaranteed - TOLERANCE:
             raise FairsoftError(
                 f"The fair model's balance by {name} is {balance:.7f}, under the guaranteed "
-                f"{guaranteed[name]:.7f}, so its results were not stored. This is a fault in "
+                f"{guaranteed:.7f}, so its results were not stored. This is a fault in "
                 "fairsoft: please report it. Another random_state may avoid it."
             )

@@ -3,12 +3,14 @@
 import json
 import platform
 import re
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
-from fairsoft.audit.request import Attempt
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from fairsoft.config import Audit
 from fairsoft.errors import FairsoftError
 
 # Those that can change a result.
@@ -20,19 +22,10 @@ PASSWORD = re.compile(
 LONGEST_VALUE = 40
 
 
-def run_row(attempt: Attempt) -> dict[str, Any]:
-    """The columns of `runs` that failed and completed attempts share."""
+def made_with(audit: Audit) -> dict[str, str]:
+    """The columns `config` and `versions` of a run."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
-    return {
-        "audit": attempt.request.audit,
-        "as_of": attempt.as_of,
-        "is_trial": attempt.request.trial,
-        "started_at": attempt.started_at,
-        "finished_at": datetime.now(UTC),
-        "config": _without_passwords(attempt.audit.model_dump_json()),
-        "versions": json.dumps(versions),
-        "flow_run_id": attempt.request.flow_run_id,
-    }
+    return {"config": _without_passwords(audit.model_dump_json()), "versions": json.dumps(versions)}
 
 
 def error_message(error: BaseException) -> str:
@@ -42,18 +35,31 @@ def error_message(error: BaseException) -> str:
     return _without_passwords(f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
-def changes(previous: dict[str, Any], attempt: Attempt) -> str | None:
+def changes(previous: Mapping[str, Any], audit: Audit) -> str | None:
     """The settings and versions that differ from those in a `previous` row of `runs`."""
-    before, after = (
-        dict(_leaves(json.loads(run["config"]) | json.loads(run["versions"])))
-        for run in (previous, run_row(attempt))
-    )
+
+    def leaves(run: Mapping[str, Any]) -> dict[str, Any]:
+        settings = _with_defaults(json.loads(run["config"]), audit)
+        return dict(_leaves(settings | json.loads(run["versions"])))
+
+    before, after = leaves(previous), leaves(made_with(audit))
     found = [
         _change(name, json.dumps(before.get(name)), json.dumps(after.get(name)))
         for name in before | after
         if before.get(name) != after.get(name)
     ]
     return "; ".join(found) or None
+
+
+def _with_defaults(stored: dict[str, Any], table: BaseModel) -> dict[str, Any]:
+    """A key that did not exist when settings were `stored` had, in effect, its default."""
+    filled = dict(stored)
+    for name, field in type(table).model_fields.items():
+        if name not in stored and not field.is_required():
+            filled[name] = to_jsonable_python(field.get_default(call_default_factory=True))
+        elif isinstance(inner := getattr(table, name), BaseModel) and stored.get(name):
+            filled[name] = _with_defaults(stored[name], inner)
+    return filled
 
 
 def _change(name: str, before: str, after: str) -> str:

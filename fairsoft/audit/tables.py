@@ -1,23 +1,32 @@
 """Findings as rows of the warehouse's tables. sql/migrations describes each column."""
 
-from collections.abc import Iterable, Iterator
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 from scipy.optimize import linear_sum_assignment
 
-from fairsoft.audit.explanation import profile_rows, proxy_rows
-from fairsoft.audit.findings import Findings
-from fairsoft.audit.segments import Segments, crosstab
+from fairsoft.audit.findings import Findings, overlap
+from fairsoft.audit.verdicts import Judgement
+from fairsoft.config import Audit
 from fairsoft.numerics.fairness import summarise
-from fairsoft.numerics.member import Fit, Scores
-from fairsoft.numerics.model import Model
-from fairsoft.sources.records import Records
+from fairsoft.numerics.segmentation import Segmentation
+from fairsoft.numerics.tally import Moments, Tally
+from fairsoft.sources.records import Census, Records
 from fairsoft.warehouse.publishing import Rows
 
+if TYPE_CHECKING:
+    from fairsoft.numerics.member import Scores
+    from fairsoft.numerics.model import Model
+
 Row = dict[str, Any]
+
+# A weaker proxy accounts for under 4% of a feature's variance.
+NOTABLE_PROXY = 0.2
 
 
 def rows(table: str, dicts: Iterable[Row]) -> Rows:
@@ -26,142 +35,174 @@ def rows(table: str, dicts: Iterable[Row]) -> Rows:
 
 
 def findings_rows(
-    records: Records,
-    clustering: dict[str, Model] | None,
-    found: dict[str, Findings],
-    min_group_size: int,
+    audit: Audit, source: Records | Census, found: dict[str, Findings]
 ) -> Iterator[Rows]:
     for name, findings in found.items():
-        guaranteed = clustering["fair"].guaranteed_balance if clustering and name == "fair" else {}
-        fit = _fit(name, found, clustering) if clustering else {}
         parts = [
-            rows("models", [_model(findings) | fit]),
-            Rows("assignments", _assignments(records, findings.segments)),
-            Rows("clusters", _clusters(findings)),
-            rows("metrics", _metrics(findings, guaranteed, min_group_size)),
-            *(Rows("cluster_metrics", evidence.cells) for evidence in findings.evidence),
+            rows("models", [_model(findings) | _price(findings, found.get("fair"))]),
+            Rows("clusters", _clusters(findings.tally)),
+            rows("metrics", (_metrics(findings, each, audit) for each in findings.judgements)),
+            *(Rows("cluster_metrics", each.cells) for each in findings.judgements),
             rows("drift", map(asdict, findings.drift)),
-            Rows("profiles", profile_rows(findings.profile, records.feature_names)),
-            *(_members(records, findings, clustering) if clustering else ()),
+            Rows("profiles", _profiles(findings.tally.features, source.feature_names)),
         ]
+        if audit.store_records and isinstance(source, Records) and findings.segmentation:
+            parts.append(Rows("assignments", _assignments(source.keys, findings.segmentation)))
+        if findings.fit is not None:
+            parts += _members(findings.fit, findings.judgements, source.feature_names)
         for part in parts:
             if not part.frame.is_empty():
                 yield Rows(part.table, part.frame.with_columns(model=pl.lit(name)))
-    for evidence in next(iter(found.values())).evidence:
-        attribute, judged = evidence.attribute, evidence.judged
-        if proxies := proxy_rows(records.features, records.feature_names, attribute, judged):
+    for judgement in next(iter(found.values())).judgements:
+        if proxies := list(_proxies(judgement, source.feature_names)):
             yield rows("proxies", proxies)
 
 
 def _model(findings: Findings) -> Row:
     return {
         "verdict": findings.verdict.value,
-        "n_clusters": findings.segments.n_clusters,
+        "n_clusters": len(findings.tally.clusters),
         "aligned_by": findings.aligned_by,
-        "mean_uncertainty": float(findings.segments.uncertainty.mean(dtype=np.float64)),
+        "mean_uncertainty": findings.tally.entropy / findings.tally.n_records,
     }
 
 
-def _fit(name: str, found: dict[str, Findings], clustering: dict[str, Model]) -> Row:
+def _price(findings: Findings, fair: Findings | None) -> Row:
     """The columns of `models` that the price of fairness is read from."""
-    segments = found[name].segments
-    moved = None if name == "fair" else _moved_share(segments, found["fair"].segments)
-    if segments.fit is None:
-        within = found[name].profile.within / clustering["fair"].encoding.spread ** 2
+    if fair is None or fair.fit is None:
+        return {}
+    fit, pairs = findings.fit, overlap(findings, fair)
+    staying = pairs[linear_sum_assignment(pairs, maximize=True)].sum() / pairs.sum()
+    moved = None if findings is fair else float(1 - staying)
+    if fit is None:
+        within = findings.tally.features.within / fair.fit.encoding.spread**2
         return {"moved_by_fair": moved, "squared_distance": float(within.sum())}
-    return _scores(segments.fit.scores) | {
+    return _scores(fit.scores) | {
         "moved_by_fair": moved,
-        "agreement": float(np.mean(segments.fit.agreements)),
-        "converged": segments.fit.converged,
-        "fairlet_size": clustering["fair"].fairlet_size if name == "fair" else None,
+        "agreement": float(np.mean(fit.agreements)),
+        "converged": fit.converged,
+        "fairlet_size": fit.fairlet_size,
     }
-
-
-def _moved_share(before: Segments, after: Segments) -> float:
-    pairs = crosstab(before.labels, after.labels, (before.n_clusters, after.n_clusters))
-    return float(1 - pairs[linear_sum_assignment(pairs, maximize=True)].sum() / pairs.sum())
 
 
 def _scores(scores: Scores) -> Row:
     return asdict(scores) | {"cost": scores.cost}
 
 
-def _assignments(records: Records, segments: Segments) -> pl.DataFrame:
+def _assignments(keys: pl.Series, segmentation: Segmentation) -> pl.DataFrame:
     """Shares the arrays' memory."""
-    table = segments.responsibilities
+    table = segmentation.responsibilities
     return pl.DataFrame(
         {
-            "row_key": records.keys,
-            "label": segments.labels,
+            "row_key": keys,
+            "label": segmentation.labels,
             "responsibilities": pl.Series(table.ravel()).reshape(table.shape),
-            "uncertainty": segments.uncertainty,
+            "uncertainty": segmentation.uncertainty,
         }
     )
 
 
-def _clusters(findings: Findings) -> pl.DataFrame:
-    segments = findings.segments
+def _clusters(tally: Tally) -> pl.DataFrame:
     return pl.DataFrame(
         {
-            "cluster": np.arange(segments.n_clusters),
-            "cluster_name": segments.names,
-            "mass": findings.profile.mass,
-            "share": findings.profile.mass / len(segments.labels),
-            "n_records": np.bincount(segments.labels, minlength=segments.n_clusters),
+            "cluster": np.arange(len(tally.clusters)),
+            "cluster_name": tally.clusters,
+            "mass": tally.mass,
+            "share": tally.mass / tally.n_records,
+            "n_records": tally.counts,
         }
     )
 
 
-def _metrics(
-    findings: Findings, guaranteed: dict[str, float], min_group_size: int
-) -> Iterator[Row]:
-    for evidence in findings.evidence:
-        attribute = evidence.attribute
-        yield evidence.metrics() | {
-            "guaranteed_balance": guaranteed.get(attribute.name) if evidence.judged.any() else None,
-            "n_small_groups": int((attribute.counts < min_group_size).sum()),
-            "verdict": findings.verdict_by(attribute.name).value,
+def _metrics(findings: Findings, judgement: Judgement, audit: Audit) -> Row:
+    name, sums = judgement.attribute, judgement.sums
+    worst = judgement.cells.drop_nulls("balance_high").sort("balance", maintain_order=True)
+    guaranteed = findings.fit.guaranteed_balance if findings.fit and judgement.judged.any() else {}
+    return {
+        "attribute": name,
+        "soft_balance": judgement.soft.balance,
+        "hard_balance": judgement.hard.balance,
+        "soft_entropy": judgement.soft.entropy,
+        "entropy_ratio": judgement.soft.entropy_ratio,
+        "impact_ratio": judgement.soft.impact_ratio,
+        "hard_impact_ratio": judgement.hard.impact_ratio,
+        "guaranteed_balance": guaranteed.get(name),
+        "worst_cluster": worst["cluster"].first(),
+        "worst_group": worst["group_name"].first(),
+        "n_groups": len(sums.groups),
+        "n_small_groups": int((sums.sizes < audit.min_group_size).sum()),
+        "n_unknown": sums.n_unknown,
+        "verdict": findings.verdict_by(name).value,
+    }
+
+
+def _profiles(moments: Moments, feature_names: Sequence[str]) -> pl.DataFrame:
+    n_clusters = len(moments.mass)
+    return pl.DataFrame(
+        {
+            "cluster": np.arange(n_clusters).repeat(len(feature_names)),
+            "feature": pl.Series([*feature_names] * n_clusters, dtype=pl.String),
+            "mean": moments.means.ravel(),
+            "deviation": np.sqrt(moments.variances).ravel(),
+            "overall_mean": np.tile(moments.total().means[0], n_clusters),
+            "overall_deviation": np.tile(np.sqrt(moments.within + moments.between), n_clusters),
+        }
+    )
+
+
+def _proxies(judgement: Judgement, feature_names: Sequence[str]) -> Iterator[Row]:
+    """Small groups are left out: their means are personal."""
+    if not judgement.judged.any():
+        return
+    codes, groups = np.flatnonzero(judgement.judged), judgement.sums.groups
+    moments = judgement.sums.features[codes]
+    variances = moments.within + moments.between
+    strengths = np.sqrt(moments.between / np.where(variances > 0, variances, 1))
+    for feature, strength, means in zip(feature_names, strengths, moments.means.T, strict=True):
+        yield {
+            "attribute": judgement.attribute,
+            "feature": feature,
+            "strength": float(strength),
+            "lowest_group": groups[codes[np.nanargmin(means)]],
+            "lowest_mean": float(np.nanmin(means)),
+            "highest_group": groups[codes[np.nanargmax(means)]],
+            "highest_mean": float(np.nanmax(means)),
         }
 
 
-def _members(records: Records, findings: Findings, clustering: dict[str, Model]) -> Iterator[Rows]:
-    fit = findings.segments.fit
-    members = list(enumerate(fit.members if fit else ()))
-
-    agreements = dict(zip(map(id, fit.members), fit.agreements, strict=True)) if fit else {}
-
-    def summary(member: Fit) -> Iterator[Row]:
-        yield _scores(member.scores) | {
-            "agreement": agreements[id(member)],
-            "n_iter": member.n_iter,
-            "converged": member.converged,
-        }
-
-    def metrics(member: Fit) -> Iterator[Row]:
-        for evidence in findings.evidence:
-            worst = asdict(summarise(member.masses[evidence.attribute.name], evidence.judged))
-            yield {
-                "attribute": evidence.attribute.name,
-                "soft_balance": worst["balance"],
-                "soft_entropy": worst["entropy"],
-                "entropy_ratio": worst["entropy_ratio"],
-                "impact_ratio": worst["impact_ratio"],
-            }
-
-    def parameters(member: Fit) -> Iterator[Row]:
-        mixture = clustering["fair"].encoding.in_own_units(member.mixture)
-        for cluster, weight in enumerate(mixture.weights.tolist()):
-            yield {
+def _members(
+    fit: Model, judgements: Sequence[Judgement], feature_names: Sequence[str]
+) -> list[Rows]:
+    summaries, metrics, parameters = [], [], []
+    for index, (member, agreement) in enumerate(zip(fit.members, fit.agreements, strict=True)):
+        ending = {"agreement": agreement, "n_iter": member.n_iter, "converged": member.converged}
+        summaries.append({"member": index} | _scores(member.scores) | ending)
+        for judgement in judgements:
+            worst = summarise(member.masses[judgement.attribute], judgement.judged)
+            metrics.append(
+                {
+                    "member": index,
+                    "attribute": judgement.attribute,
+                    "soft_balance": worst.balance,
+                    "soft_entropy": worst.entropy,
+                    "entropy_ratio": worst.entropy_ratio,
+                    "impact_ratio": worst.impact_ratio,
+                }
+            )
+        mixture = fit.encoding.in_own_units(member.mixture)
+        parameters += [
+            {
+                "member": index,
                 "cluster": cluster,
-                "features": list(records.feature_names),
+                "features": list(feature_names),
                 "weight": weight,
                 "mean": mixture.means[cluster].tolist(),
                 "covariance": mixture.covariances[cluster].ravel().tolist(),
             }
-
-    for table, rows_of in (
-        ("members", summary),
-        ("member_metrics", metrics),
-        ("parameters", parameters),
-    ):
-        yield rows(table, (row | {"member": i} for i, member in members for row in rows_of(member)))
+            for cluster, weight in enumerate(mixture.weights.tolist())
+        ]
+    return [
+        rows("members", summaries),
+        rows("member_metrics", metrics),
+        rows("parameters", parameters),
+    ]

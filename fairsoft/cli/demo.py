@@ -67,8 +67,7 @@ def demo(
     ] = Path("fairsoft-demo"),
 ) -> None:
     """Generate a bank's customers, audit them over five nights and show the result."""
-    from fairsoft.audit.direct import run_audit
-    from fairsoft.audit.request import Request
+    from fairsoft.audit.run import Request, run_audit
     from fairsoft.cli.bank import generate_customers, store_customers
     from fairsoft.cli.summary import show_summary
     from fairsoft.report import write_report

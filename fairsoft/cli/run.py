@@ -14,7 +14,7 @@ from fairsoft.config import load_config
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from fairsoft.audit.outcome import Outcome
+    from fairsoft.audit.run import Outcome
 
 
 def run(
@@ -37,8 +37,7 @@ def run(
 
     Exit status: 0 pass or warn, 1 fail, 2 could not run, 3 insufficient data.
     """
-    from fairsoft.audit.outcome import worst_exit_status
-    from fairsoft.audit.request import Request
+    from fairsoft.audit.run import Request, worst_exit_status
     from fairsoft.cli.summary import show_summary
 
     config = load_config(config_path)
@@ -49,7 +48,7 @@ def run(
 
     running: Iterable[Outcome]
     if direct:
-        from fairsoft.audit.direct import run_audit
+        from fairsoft.audit.run import run_audit
 
         running = (run_audit(config, request) for request in requests)
     else:

@@ -8,13 +8,13 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fairsoft.audit.explanation import NOTABLE_PROXY
-from fairsoft.audit.outcome import Outcome
+from fairsoft.audit.run import Outcome
+from fairsoft.audit.tables import NOTABLE_PROXY
 from fairsoft.cli.terminal import plain, show, table
 from fairsoft.config import Config
 from fairsoft.errors import UnavailableError
-from fairsoft.warehouse.database import connect
 from fairsoft.warehouse.history import StoredRun, read_run
+from fairsoft.warehouse.schema import reading
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def show_summary(config: Config, outcome: Outcome) -> None:
     show("", plain(title, "bold") + plain(verdict.upper(), STYLES[verdict]))
     show(_bullets([*outcome.reasons, *(f"Note: {note}" for note in outcome.notes)]))
     try:
-        with connect(config.warehouse, wait=min(config.lock_wait, WAIT)) as connection:
+        with reading(config.warehouse, wait=min(config.lock_wait, WAIT)) as connection:
             stored = read_run(connection, outcome.run_id)
     except UnavailableError as error:
         logger.warning("The run is stored, but its details cannot be read now. %s", error)

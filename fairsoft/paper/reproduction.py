@@ -10,10 +10,10 @@ import polars as pl
 
 from fairsoft.errors import InputError
 from fairsoft.paper import figures, protocol
-from fairsoft.report.text import MISSING, count
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.results import Sweep
 from fairsoft.sweep.run import run_sweep
+from fairsoft.text import MISSING, counted
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +54,8 @@ class Reproduction:
     def tables(self) -> Iterator[Table]:
         clusters = self.grid.clusters
         yield (
-            f"Ours (published): means over {count(len(clusters), 'cluster count')} and "
-            f"{count(self.grid.n_seeds, 'seed')}",
+            f"Ours (published): means over {counted(len(clusters), 'cluster count')} and "
+            f"{counted(self.grid.n_seeds, 'seed')}",
             ["sample", *(title for title, _ in COLUMNS.values())],
             [
                 [f"{name} {method}", *_cells(rows)]

@@ -1,7 +1,6 @@
 """The report's charts. They avoid pyplot and rcParams, which all threads share."""
 
 import io
-from dataclasses import dataclass
 from datetime import timedelta
 
 import numpy as np
@@ -9,25 +8,13 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fairsoft.models import MODELS
 from fairsoft.report.reading import Report
-from fairsoft.report.text import on_one_line, ratio
+from fairsoft.text import on_one_line, ratio
 
 INK, MUTED, RULE, ALERT = "#1d2630", "#5a6673", "#d9dee3", "#a8231b"
 LONGEST_LABEL = 32
 DATE_TICKS = 5
-
-
-@dataclass(frozen=True)
-class Style:
-    colour: str
-    marker: str
-
-
-STYLES = {
-    "existing": Style(INK, "o"),
-    "blind": Style("#8a95a1", "s"),
-    "fair": Style("#1f7a6d", "D"),
-}
 
 
 def balance_png(report: Report) -> bytes:
@@ -41,7 +28,7 @@ def balance_png(report: Report) -> bytes:
     bars = axes.barh(
         places,
         [row["soft_balance"] or 0 for row in rows],
-        color=[STYLES[row["model"]].colour for row in rows],
+        color=[MODELS[row["model"]].colour for row in rows],
     )
     labels = [f"{_short(row['attribute'])}: {row['model']}" for row in rows]
     axes.set_yticks(places, labels, parse_math=False)
@@ -63,15 +50,15 @@ def trend_svg(report: Report, attribute: str) -> bytes:
     figure = Figure(figsize=(5.4, 2.7), layout="constrained")
     axes = figure.subplots()
     dates = trend["as_of"].unique().sort()
-    for model, style in STYLES.items():
+    for model, look in MODELS.items():
         if not (rows := trend.filter(model=model)).is_empty():
             is_audited = model == report.audited_model
             axes.plot(
                 rows["as_of"].to_numpy(),
                 rows["soft_balance"].to_numpy(),
                 label=model,
-                color=style.colour,
-                marker=style.marker,
+                color=look.colour,
+                marker=look.marker,
                 markersize=4,
                 markevery=slice(None, None, -(1 + len(dates) // 20)),
                 linewidth=2 if is_audited else 1,

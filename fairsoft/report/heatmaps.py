@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from fairsoft.audit.verdicts import TOLERANCE, Verdict, limits
+from fairsoft.audit.verdicts import Verdict
 from fairsoft.report.reading import Report, Row
+from fairsoft.text import TOLERANCE
 
 # More columns than this do not fit on paper, so further groups get another table.
 MOST_COLUMNS = 10
@@ -46,18 +47,9 @@ def worst_cells(report: Report, model: str) -> list[Row]:
 
 
 def _cells(report: Report, model: str) -> pl.DataFrame:
-    """Rows of `cluster_metrics`, with each one's shade and the measure that it falls short on."""
-
-    def shortfall(measure: str, limit: float) -> pl.Expr:
-        verdict, floor = pl.col("verdict"), limit - TOLERANCE
-        proven = (verdict == Verdict.FAIL) & (pl.col(f"{measure}_high") < floor)
-        suspected = (verdict == Verdict.WARN) & (pl.col(measure) < floor)
-        return pl.when(proven | suspected).then(pl.lit(measure))
-
-    return report.stored.cluster_metrics.filter(model=model).with_columns(
-        shortfall=pl.coalesce(shortfall(*pair) for pair in limits(report.thresholds).items()),
-        shade=pl.sum_horizontal(pl.col("balance") < step - TOLERANCE for step in SHADE_STEPS),
-    )
+    """Rows of `cluster_metrics`, with each one's shade."""
+    shade = pl.sum_horizontal(pl.col("balance") < step - TOLERANCE for step in SHADE_STEPS)
+    return report.cells.filter(model=model).with_columns(shade=shade)
 
 
 def _tables(cells: pl.DataFrame, attribute: str) -> list[list[list[Row]]]:

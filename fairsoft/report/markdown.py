@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from fairsoft.report.reading import Report
-from fairsoft.report.text import count, on_one_line, ratio
+from fairsoft.text import counted, on_one_line, ratio
 
 # What starts markup within a line, and what makes a renderer turn an address into a link.
 MARKUP = re.compile(r"[\\`*_\[\]<>|$&~#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -29,7 +29,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if run["changes"]:
         yield f"Changed since the previous run: {_plain(run['changes'])}."
     yield (
-        f"Run `{run['run_id']}` audited {count(run['n_rows'], 'record')}. The verdict is that of "
+        f"Run `{run['run_id']}` audited {counted(run['n_rows'])}. The verdict is that of "
         f"the {report.audited_model} model. It is statistical evidence, not a legal finding."
     )
 

@@ -8,8 +8,9 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fairsoft.audit.explanation import NOTABLE_PROXY
-from fairsoft.report import text
+from fairsoft import text
+from fairsoft.audit.tables import NOTABLE_PROXY
+from fairsoft.models import MODELS
 from fairsoft.report.charts import trend_svg
 from fairsoft.report.heatmaps import heat_maps, worst_cells
 from fairsoft.report.reading import Report
@@ -29,8 +30,12 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters.update(
-    amount=text.amount, counted=text.count, percent=text.percent, ratio=text.ratio
+    amount=text.amount,
+    counted=lambda number, noun="": text.counted(number, noun) if noun else f"{number:,}",
+    percent=text.percent,
+    ratio=text.ratio,
 )
+TEMPLATES.globals.update(MODELS=MODELS)
 
 
 def page(report: Report) -> str:

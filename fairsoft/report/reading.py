@@ -4,16 +4,16 @@ import json
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from fairsoft.audit.verdicts import decide
 from fairsoft.config import Config, Thresholds
 from fairsoft.errors import InputError
-from fairsoft.warehouse.database import Connection, connect
+from fairsoft.warehouse.connection import Connection
 from fairsoft.warehouse.history import StoredRun, latest_run_id, read_run
-from fairsoft.warehouse.schema import stored_version
+from fairsoft.warehouse.schema import reading
 
 Row = dict[str, Any]
 
@@ -60,6 +60,18 @@ class Report:
     def thresholds(self) -> Thresholds:
         return Thresholds.model_validate(self.settings["thresholds"])
 
+    @cached_property
+    def cells(self) -> pl.DataFrame:
+        """Format 2 did not store what decided a shortfall, so there the judge is asked again."""
+        cells = self.stored.cluster_metrics
+        is_short = pl.col("verdict").is_in(["fail", "warn"])
+        if cells.filter(is_short, pl.col("measure").is_null()).is_empty():
+            return cells
+        deciding = decide(cells, self.thresholds).select("measure", "threshold")
+        return cells.with_columns(
+            pl.when(is_short).then(column).alias(column.name) for column in deciding
+        )
+
     @property
     def audited_model(self) -> str:
         return str(self.stored.run["audited_model"])
@@ -81,7 +93,7 @@ class Report:
 
 
 def read_report(config: Config, run_id: str) -> Report:
-    with connect(config.warehouse, wait=config.lock_wait) as connection:
+    with reading(config.warehouse, config.lock_wait) as connection:
         _check_completed(connection, run_id)
         stored = read_run(connection, run_id)
         audit, as_of = stored.run["audit"], stored.run["as_of"]
@@ -95,13 +107,8 @@ def read_report(config: Config, run_id: str) -> Report:
 
 def current_run_id(config: Config, audit: str, as_of: date | None) -> str:
     """The run that counts for a date, or for the latest date."""
-    attempts = []
-    # A file's first audit is what creates the warehouse.
-    if config.warehouse.is_postgres or Path(config.warehouse.address).exists():
-        with connect(config.warehouse, wait=config.lock_wait) as connection:
-            attempts = [
-                run for run in _attempts(connection, audit) if as_of in (None, run["as_of"])
-            ]
+    with reading(config.warehouse, config.lock_wait) as connection:
+        attempts = [run for run in _attempts(connection, audit) if as_of in (None, run["as_of"])]
     for run in attempts:
         if run["status"] == "completed" and not run["is_trial"]:
             return str(run["run_id"])
@@ -117,12 +124,12 @@ def current_run_id(config: Config, audit: str, as_of: date | None) -> str:
 
 
 def _attempts(connection: Connection, audit: str) -> list[Row]:
-    return connection.query(ATTEMPTS, [audit]).to_dicts() if stored_version(connection) else []
+    return connection.query(ATTEMPTS, [audit]).to_dicts()
 
 
 def _check_completed(connection: Connection, run_id: str) -> None:
     sql = "select status, error from fairsoft.runs where run_id = $1"
-    found = connection.query(sql, [run_id]).to_dicts() if stored_version(connection) else []
+    found = connection.query(sql, [run_id]).to_dicts()
     if not found:
         raise InputError(f"There is no run {run_id!r}. The table fairsoft.runs lists the runs.")
     if found[0]["status"] == "failed":

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from fairsoft.report.text import MISSING, count
 from fairsoft.sweep.grid import BLIND, Point, method_label
 from fairsoft.sweep.results import Sweep
+from fairsoft.text import MISSING, counted
 
 COLUMNS = "clusters", "balance", "by label", "entropy ratio", "cost", "distance", "BIC", "stability"
 
@@ -23,8 +23,8 @@ class MethodTable:
 def headline(sweep: Sweep) -> str:
     header = sweep.header
     return (
-        f"{header['audit']}, {header['as_of']}: {count(header['n_rows'], 'record')}, "
-        f"{count(header['n_seeds'], 'seed')}"
+        f"{header['audit']}, {header['as_of']}: {counted(header['n_rows'], 'record')}, "
+        f"{counted(header['n_seeds'], 'seed')}"
     )
 
 
@@ -55,7 +55,7 @@ def warnings(sweep: Sweep) -> Iterator[str]:
         if error:
             yield f"Not fitted: {point}. {error}"
         elif n_unconverged:
-            yield f"Not converged: {point}, from {count(n_unconverged, 'seed')}."
+            yield f"Not converged: {point}, from {counted(n_unconverged, 'seed')}."
 
 
 def _row(n_clusters: int, metrics: pl.DataFrame, blind_distance: float | None) -> tuple[str, ...]:
@@ -82,7 +82,7 @@ def _with_error(row: dict[str, Any], form: str) -> str:
 def _bic_advice(bic: pl.DataFrame) -> Iterator[str]:
     best = bic.sort("mean", "n_clusters").row(0, named=True)
     is_last = best["n_clusters"] == bic["n_clusters"].max()
-    yield f"BIC is lowest at {count(best['n_clusters'], 'cluster')}" + (
+    yield f"BIC is lowest at {counted(best['n_clusters'], 'cluster')}" + (
         ", the most that were fitted." if is_last else "."
     )
     near = bic.filter(pl.col("mean") <= best["mean"] + (best["standard_error"] or 0))

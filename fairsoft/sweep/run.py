@@ -9,12 +9,11 @@ from typing import Any
 
 import polars as pl
 
-from fairsoft.audit import provenance
-from fairsoft.audit import steps as audit_steps
-from fairsoft.audit.evidence import judged_groups
-from fairsoft.audit.request import Attempt, Request
+from fairsoft.audit import run as audit_steps
+from fairsoft.audit.run import Attempt, Request
 from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError
+from fairsoft.numerics.groups import judged_groups
 from fairsoft.settings import Settings
 from fairsoft.sweep.fitting import LARGE_TABLE, Fitter
 from fairsoft.sweep.grid import Grid, Measurements
@@ -36,7 +35,9 @@ def begin(config: Config, audit: str, as_of: date | None, flow_run_id: str | Non
 def prepare(attempt: Attempt, grid: Grid) -> Fitter:
     """Read the records, and find an unusable warehouse now and not after the fits."""
     audit, records = attempt.audit, audit_steps.read(attempt)
-    if not any(judged_groups(each, audit.min_group_size).any() for each in records.attributes):
+    if not any(
+        judged_groups(each.counts, audit.min_group_size).any() for each in records.attributes
+    ):
         raise InputError(
             f"No attribute has two groups of {counted(audit.min_group_size)} or more, so there is "
             "no balance to measure. Merge groups, or lower min_group_size."
@@ -56,7 +57,7 @@ def gather(attempt: Attempt, fitter: Fitter, by_count: Sequence[Sequence[Measure
     fitted = [each for points in by_count for each in points]
     if all(each.error for each in fitted):
         raise InputError(f"Nothing could be fitted. {fitted[0].error}")
-    header = provenance.run_row(attempt) | {
+    header = attempt.row() | {
         "sweep_id": attempt.run_id,
         "n_rows": len(fitter.records.keys),
         "n_seeds": fitter.grid.n_seeds,

@@ -6,10 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from fairsoft.warehouse.database import Connection
-from fairsoft.warehouse.schema import stored_version
+from fairsoft.models import MODELS
+from fairsoft.warehouse.connection import Connection
 
-MODELS = ("existing", "blind", "fair")
 ORDERED_BY = ("position", "model", "member", "attribute", "cluster", "group_name", "feature")
 
 
@@ -34,7 +33,7 @@ def read_run(connection: Connection, run_id: str) -> StoredRun:
     def read(table: str) -> pl.DataFrame:
         rows = connection.query(f"select * from fairsoft.{table} where run_id = $1", [run_id])
         keys = [
-            pl.col(name).cast(pl.Enum(MODELS)) if name == "model" else pl.col(name)
+            pl.col(name).cast(pl.Enum(list(MODELS))) if name == "model" else pl.col(name)
             for name in ORDERED_BY
             if name in rows.columns
         ]
@@ -46,8 +45,6 @@ def read_run(connection: Connection, run_id: str) -> StoredRun:
 
 def latest_run_id(connection: Connection, audit: str, before: date = date.max) -> str | None:
     """The run that counts for the audit's latest date, or its latest before a given one."""
-    if stored_version(connection) == 0:
-        return None
     found = connection.query(
         """
         select run_id from fairsoft.current_runs

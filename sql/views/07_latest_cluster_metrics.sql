@@ -26,7 +26,11 @@ select
     cluster_metrics.hard_impact_ratio,
     cluster_metrics.hard_impact_ratio_low,
     cluster_metrics.hard_impact_ratio_high,
-    cluster_metrics.verdict
+    cluster_metrics.verdict,
+    cluster_metrics.measure,
+    cluster_metrics.threshold,
+    cluster_metrics.compared_with,
+    cluster_metrics.hard_compared_with
 from fairsoft.latest_runs
 join fairsoft.cluster_metrics using (run_id);
 
@@ -78,3 +82,10 @@ comment on column fairsoft.latest_cluster_metrics.hard_impact_ratio_high is
     'Upper confidence bound of hard_impact_ratio, allowing for the number of cells.';
 comment on column fairsoft.latest_cluster_metrics.verdict is
     'fail if an upper bound is under a threshold, warn if only an estimate is, insufficient data if not judged, else pass.';
+comment on column fairsoft.latest_cluster_metrics.measure is
+    'The column that decided a warn or a fail: balance, impact_ratio, hard_balance or hard_impact_ratio.';
+comment on column fairsoft.latest_cluster_metrics.threshold is
+    'The threshold that measure is under.';
+comment on column fairsoft.latest_cluster_metrics.compared_with is
+    'The group whose rate impact_ratio is relative to.';
+comment on column fairsoft.latest_cluster_metrics.hard_compared_with is 'compared_with by label.';

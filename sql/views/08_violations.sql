@@ -22,7 +22,10 @@ select
     cluster_metrics.hard_balance,
     cluster_metrics.hard_balance_high,
     cluster_metrics.hard_impact_ratio,
-    cluster_metrics.hard_impact_ratio_high
+    cluster_metrics.hard_impact_ratio_high,
+    cluster_metrics.measure,
+    cluster_metrics.threshold,
+    cluster_metrics.compared_with
 from fairsoft.latest_runs
 join fairsoft.cluster_metrics using (run_id)
 where cluster_metrics.verdict in ('warn', 'fail');
@@ -65,3 +68,8 @@ comment on column fairsoft.violations.hard_balance_high is
 comment on column fairsoft.violations.hard_impact_ratio is 'impact_ratio by label.';
 comment on column fairsoft.violations.hard_impact_ratio_high is
     'Upper confidence bound of hard_impact_ratio, allowing for the number of cells.';
+comment on column fairsoft.violations.measure is
+    'The column that decided a warn or a fail: balance, impact_ratio, hard_balance or hard_impact_ratio.';
+comment on column fairsoft.violations.threshold is 'The threshold that measure is under.';
+comment on column fairsoft.violations.compared_with is
+    'The group whose rate impact_ratio is relative to.';

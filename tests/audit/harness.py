@@ -9,12 +9,12 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from fairsoft.audit import steps
-from fairsoft.audit.direct import run_audit
-from fairsoft.audit.request import Request
+from fairsoft.audit import run as steps
+from fairsoft.audit.run import Request, run_audit
 from fairsoft.config import Config
 from fairsoft.location import Location
-from fairsoft.warehouse.database import connect, quoted
+from fairsoft.warehouse.connection import connect
+from fairsoft.warehouse.dialects import quoted
 
 TYPES = {pl.Int64: "bigint", pl.Float64: "double precision", pl.String: "text"}
 # With these a fit takes a moment and compiles nothing.
@@ -102,7 +102,7 @@ class Site:
         """The arguments of `steps.publish`, for an audit without a model."""
         attempt = steps.begin(self.config(**keys), Request("people", night(day)))
         records = steps.read(attempt)
-        return attempt, steps.assess(attempt, records, None, steps.recall(attempt, records))
+        return attempt, steps.assess(attempt, records, {}, steps.recall(attempt, records))
 
     @contextmanager
     def held(self, *, read_only):

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairsoft.audit import provenance
-from fairsoft.audit.numbering import follow_model
-from fairsoft.audit.segments import Segments
-from fairsoft.numerics.segmentation import Segmentation
+from fairsoft.audit.history import matching_order
+from fairsoft.numerics.segmentation import Segmentation, crosstab
 from tests.audit.harness import FITTED, QUICK, counted, people, two_segments
 
 SEEDS = range(1, 4)
@@ -167,11 +166,10 @@ def test_shuffled_rows_give_the_same_result(site):
 @given(st.integers(1, 8).flatmap(lambda count: st.permutations(range(count))))
 def test_any_renumbering_is_undone(order):
     table = np.tile(0.5 * np.eye(len(order)) + 0.5 / len(order), (3, 1))
-    original = Segments.existing(
-        Segmentation.of_probabilities(tuple("abcdefgh"[: len(order)]), table)
-    )
+    original = Segmentation.of_probabilities(tuple("abcdefgh"[: len(order)]), table)
     shuffled = original.reordered(np.array(order))
-    restored = shuffled.reordered(follow_model(shuffled, "existing", original).order)
+    overlap = crosstab(original.labels, shuffled.labels, (len(order), len(order)))
+    restored = shuffled.reordered(matching_order(overlap))
     assert restored.names == original.names
     assert np.array_equal(restored.labels, original.labels)
     assert np.array_equal(restored.responsibilities, table)

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.stats import binom, norm
 
-from fairsoft.audit.evidence import gather_evidence
-from fairsoft.audit.intervals import Sums, balance_bounds, impact_bounds
-from fairsoft.audit.segments import Segments
+from fairsoft.audit.verdicts import judge
 from fairsoft.config import Audit
 from fairsoft.numerics.groups import Attribute
+from fairsoft.numerics.intervals import Sums, balance_bounds, impact_bounds
 from fairsoft.numerics.segmentation import Segmentation
+from fairsoft.numerics.tally import Tally
 
 N_TABLES = int(os.environ.get("FAIRSOFT_TABLES", 200))
 AUDIT = Audit(table="t", key="id", protected=("group",), existing={"label": "segment"})
@@ -47,9 +47,9 @@ def rates(shares, balance):
 
 def cells(table, codes):
     names = tuple(map(str, range(table.shape[1])))
-    segments = Segments.existing(Segmentation.of_probabilities(names, table.astype(np.float32)))
+    segments = Segmentation.of_probabilities(names, table.astype(np.float32))
     attribute = Attribute("group", tuple(map(str, range(codes.max() + 1))), codes)
-    return gather_evidence(segments, [attribute], AUDIT, rounded=False)[0].cells
+    return judge(Tally.of(segments, [attribute]), AUDIT)[0].cells
 
 
 def failing_share(draw, shares, balance, n_rows):

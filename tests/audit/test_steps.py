@@ -4,9 +4,8 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from fairsoft.audit import steps
-from fairsoft.audit.direct import run_audit
-from fairsoft.audit.request import Request
+from fairsoft.audit import run as steps
+from fairsoft.audit.run import Request, run_audit
 from fairsoft.errors import InputError
 from fairsoft.settings import Settings
 from tests.audit.harness import FITTED, QUICK, night, people
@@ -23,8 +22,8 @@ def test_all_that_passes_between_steps_can_be_sent_to_another_process(site):
     records = sent(steps.read(attempt))
     baseline = sent(steps.recall(attempt, records))
     problem = sent(steps.prepare(attempt, records))
-    clustering = sent(steps.combine(problem, [sent(steps.fit(problem, i)) for i in range(2)]))
-    assessment = sent(steps.assess(attempt, records, clustering, baseline))
+    fits = sent(steps.combine(problem, [sent(steps.fit(problem, i)) for i in range(2)]))
+    assessment = sent(steps.assess(attempt, records, fits, baseline))
     assert sent(steps.publish(attempt, assessment)).verdict == "pass"
     assert site.column("select moved_share from fairsoft.drift") == [0, 0, 0]
 

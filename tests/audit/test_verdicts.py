@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fairsoft.audit import steps
-from fairsoft.audit.outcome import Outcome, worst_exit_status
+from fairsoft.audit import run as steps
+from fairsoft.audit.run import Outcome, worst_exit_status
 from fairsoft.audit.verdicts import Verdict
 from tests.audit.harness import FITTED, QUICK, counted, night, people, two_segments
 
@@ -165,8 +165,9 @@ def test_a_missed_guarantee_fails_the_run(site, monkeypatch):
         chance = np.where(np.arange(600) // 3 % 2, 0.5500025, 0.4499975)
         table = np.column_stack([chance, 1 - chance, 0 * chance]).astype(np.float32)
         keys = np.array(steps.read(steps.begin(site.config(), request)).keys, dtype=int)
-        clustering = combine(problem, members)
-        return replace(clustering, fair=replace(clustering.fair, responsibilities=table[keys]))
+        fits = combine(problem, members)
+        segmentation = replace(fits["fair"].segmentation, responsibilities=table[keys])
+        return fits | {"fair": replace(fits["fair"], segmentation=segmentation)}
 
     request = steps.Request("people")
     monkeypatch.setattr(steps, "combine", spoiled)

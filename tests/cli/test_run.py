@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from fairsoft.audit.direct import run_audit
-from fairsoft.audit.request import Request
+from fairsoft.audit.run import Request, run_audit
 from fairsoft.cli import app
 from fairsoft.config import load_config
 from fairsoft.location import Location
@@ -112,7 +111,7 @@ def test_a_mistake_is_one_message_before_any_work(arguments, words):
     assert "Reading" not in result.stderr
 
 
-@pytest.mark.parametrize("broken", ["steps.read", "direct.run_audit"])
+@pytest.mark.parametrize("broken", ["run.read", "run.run_audit"])
 def test_an_unexpected_error_is_status_2_with_a_traceback_only_on_request(monkeypatch, broken):
     monkeypatch.setattr(f"fairsoft.audit.{broken}", lambda *_: 1 / 0)
     quiet, verbose = (fairsoft("run", "fair", "--direct", *more) for more in ([], ["--verbose"]))

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from fairsoft.audit import direct, steps
-from fairsoft.audit.request import Request
+from fairsoft.audit import run as steps
+from fairsoft.audit.run import Request
 from fairsoft.config import load_config
 from fairsoft.errors import UnavailableError
 from fairsoft.flows.audit import run_audit
@@ -49,7 +49,7 @@ def before(monkeypatch, name, action):
 def test_each_step_and_member_is_a_task_and_the_result_is_the_direct_one(project, api):
     project.configure(audit(more=MODEL))
     outcome = run(project)
-    plain = direct.run_audit(load_config(project.path), Request("people", night(1)))
+    plain = steps.run_audit(load_config(project.path), Request("people", night(1)))
     stored = "select * exclude (run_id) from fairsoft.assignments where run_id = $1 order by all"
     assert project.query(stored, outcome.run_id).height == 3 * 600
     assert project.query(stored, outcome.run_id).equals(project.query(stored, plain.run_id))
@@ -117,7 +117,7 @@ def test_each_ending_has_its_state_and_alert(project, api, webhook, rows, table,
 def test_drift_is_announced_but_not_for_a_trial(project, webhook):
     project.configure(webhook.line, audit())
     project.load(two_segments(250))
-    direct.run_audit(load_config(project.path), Request("people", night(1)))
+    steps.run_audit(load_config(project.path), Request("people", night(1)))
     project.load(two_segments(100))
     assert run(project, 2, trial=True).verdict == "fail"
     assert webhook.calls == []
@@ -202,7 +202,7 @@ def test_a_failed_verdict_is_told_even_if_its_results_must_wait(project, webhook
 
 
 def test_a_warehouse_of_a_newer_fairsoft_is_refused_untouched(project):
-    direct.run_audit(load_config(project.path), Request("people", night(1)))
+    steps.run_audit(load_config(project.path), Request("people", night(1)))
     project.execute("insert into fairsoft.migrations (version) values (9999)")
     assert "newer" in run(project, 2).error
     assert project.column("select as_of from fairsoft.runs") == [night(1)]

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from fairsoft.audit import direct
-from fairsoft.audit.request import Request
+from fairsoft.audit import run as steps
+from fairsoft.audit.run import Request
 from fairsoft.config import load_config
 from fairsoft.flows.audit import run_audit
 from tests.audit.harness import night
@@ -54,7 +54,7 @@ def assignments(project, run_id):
 
 
 def local_result(project, name="people"):
-    outcome = direct.run_audit(load_config(project.path), Request(name, night(1)))
+    outcome = steps.run_audit(load_config(project.path), Request(name, night(1)))
     assert outcome.error is None
     return assignments(project, outcome.run_id)
 

@@ -10,11 +10,10 @@ import polars as pl
 import pytest
 from playwright.sync_api import sync_playwright
 
-from fairsoft.audit.direct import run_audit
-from fairsoft.audit.request import Request
+from fairsoft.audit.run import Request, run_audit
 from fairsoft.config import Config
 from fairsoft.report import write_report
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 
 MODEL = {"n_clusters": 3, "n_runs": 2, "fairlets": "none"}
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fairsoft.cli import app
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 
 CONFIG = """
 warehouse = "warehouse.duckdb"

@@ -2,8 +2,7 @@
 
 import pytest
 
-from fairsoft.audit.direct import run_audit
-from fairsoft.audit.request import Request
+from fairsoft.audit.run import Request, run_audit
 from fairsoft.config import load_config
 from fairsoft.sweep import run as steps
 from fairsoft.sweep.grid import Grid

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from fairsoft.audit import steps
+from fairsoft.audit import run as steps
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
 from fairsoft.warehouse import publishing

@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 import pytest
 
-from fairsoft.audit import steps
-from fairsoft.audit.direct import run_audit
-from fairsoft.audit.request import Request
+from fairsoft.audit import run as steps
+from fairsoft.audit.run import Request, run_audit
 from fairsoft.cli import bank
 from fairsoft.cli.demo import CONFIG
 from fairsoft.config import load_config

@@ -1,6 +1,6 @@
 import pytest
 
-from fairsoft.report.text import amount, percent, ratio
+from fairsoft.text import amount, percent, ratio
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,332 @@
+"""One run of an audit, from its request to its outcome.
+
+    begin -> read -> recall -> prepare -> fit, for each member -> combine -> assess -> publish
+
+Each step takes and returns what can be pickled, and leaves no connection open. An audit without
+model settings goes from `recall` straight to `assess`, and never loads the fitting code. If a step
+after `begin` raises, `record_failure` ends the attempt. Only `UnavailableError` is worth a retry.
+"""
+
+from __future__ import annotations
+
+import logging
+import operator
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import TYPE_CHECKING, Any, Literal, cast
+from zoneinfo import ZoneInfo
+
+from fairsoft.audit import provenance
+from fairsoft.audit.findings import Findings, audited_model, examine
+from fairsoft.audit.history import Baseline, read_baseline
+from fairsoft.audit.reasons import Reason, unknown_notes
+from fairsoft.audit.tables import findings_rows, rows
+from fairsoft.audit.verdicts import Verdict
+from fairsoft.config import Audit, Config
+from fairsoft.errors import COULD_NOT_RUN, FairsoftError, InputError, UnavailableError
+from fairsoft.settings import Settings
+from fairsoft.sources import read_records, read_tally
+from fairsoft.sources.records import Census, Records
+from fairsoft.warehouse import publishing
+from fairsoft.warehouse.publishing import Results, Spool
+
+if TYPE_CHECKING:
+    from fairsoft.numerics.member import Member, Problem
+    from fairsoft.numerics.model import Model
+
+logger = logging.getLogger(__name__)
+
+# Seconds to wait for the warehouse when the write can as well be done later.
+SHORT_WAIT = 2
+MOST_DAYS_AHEAD = 366
+EXIT_STATUS = {Verdict.PASS: 0, Verdict.WARN: 0, Verdict.FAIL: 1, Verdict.INSUFFICIENT: 3}
+WORST_STATUS_FIRST = (2, 1, 3, 0)
+
+
+@dataclass(frozen=True)
+class Request:
+    audit: str
+    as_of: date | None = None  # None is today in the audit's time zone
+    trial: bool = False  # stored, but in no latest view, trend or drift baseline
+    model: Settings | None = None  # in place of the audit's own
+    flow_run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run_id: str
+    audit: str
+    as_of: date
+    trial: bool
+    status: Literal["completed", "failed"]
+    verdict: Verdict | None = None  # None if the run failed
+    reasons: tuple[str, ...] = ()  # for the verdict, the gravest first, drift alerts included
+    drift_alerts: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # worth knowing, but without bearing on the verdict
+    error: str | None = None
+
+    @property
+    def exit_status(self) -> int:
+        return COULD_NOT_RUN if self.verdict is None else EXIT_STATUS[self.verdict]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A request with everything settled. It holds the config's secrets, so it is never stored."""
+
+    run_id: str
+    request: Request
+    config: Config
+    audit: Audit  # with the request's model settings
+    as_of: date
+    started_at: datetime
+
+    def row(self) -> dict[str, Any]:
+        """The columns of `runs` that failed and completed attempts share."""
+        return provenance.made_with(self.audit) | {
+            "audit": self.request.audit,
+            "as_of": self.as_of,
+            "is_trial": self.request.trial,
+            "started_at": self.started_at,
+            "finished_at": datetime.now(UTC),
+            "flow_run_id": self.request.flow_run_id,
+        }
+
+    def outcome(self, status: Literal["completed", "failed"], **fields: Any) -> Outcome:
+        request = self.request
+        return Outcome(self.run_id, request.audit, self.as_of, request.trial, status, **fields)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A finished run: how it ended, and its rows for the warehouse."""
+
+    outcome: Outcome
+    results: Results
+
+
+def run_audit(config: Config, request: Request) -> Outcome:
+    """An audit that cannot run gives a failed outcome. Only a bad name or date raises."""
+    attempt = begin(config, request)
+    try:
+        return publish(attempt, work(attempt))
+    except Exception as error:
+        return record_failure(attempt, error)
+    except KeyboardInterrupt as error:
+        record_failure(attempt, error)
+        raise
+
+
+def work(
+    attempt: Attempt,
+    call: Callable[..., Any] = operator.call,
+    fit_elsewhere: Callable[[Problem], Sequence[Member]] | None = None,
+) -> Assessment:
+    """Every step between `begin` and `publish`. The flow gives a `call` that makes each a task."""
+
+    # A function of its own, so that the problem and the members are freed when it returns.
+    def cluster(records: Records) -> Any:
+        problem = call(prepare, attempt, records)
+        if fit_elsewhere:
+            members = fit_elsewhere(problem)
+        else:
+            # One at a time: a member uses every core, so more would only take more memory.
+            members = [call(fit, problem, index) for index in range(problem.settings.n_runs)]
+        return call(combine, problem, members)
+
+    source = call(count if attempt.audit.is_counted else read, attempt)
+    baseline = call(recall, attempt, source)
+    fits = cluster(source) if attempt.audit.model else {}
+    return cast(Assessment, call(assess, attempt, source, fits, baseline))
+
+
+def worst_exit_status(outcomes: Iterable[Outcome]) -> int:
+    return min((outcome.exit_status for outcome in outcomes), key=WORST_STATUS_FIRST.index)
+
+
+def begin(config: Config, request: Request) -> Attempt:
+    audit = config.audit(request.audit)
+    if request.model is not None:
+        audit = audit.model_copy(update={"model": request.model})
+    now = datetime.now(UTC)
+    as_of = request.as_of or now.astimezone(ZoneInfo(audit.timezone)).date()
+    if not request.trial and (as_of - now.date()).days > MOST_DAYS_AHEAD:
+        raise InputError(
+            f"{as_of} is over a year ahead, and its run would hide every night's until then. "
+            "Correct the date, or make the run a trial."
+        )
+    return Attempt(secrets.token_hex(8), request, config, audit, as_of, now)
+
+
+def read(attempt: Attempt) -> Records:
+    logger.info("Reading %s as of %s", attempt.request.audit, attempt.as_of)
+    records = read_records(attempt.config, attempt.request.audit, attempt.as_of)
+    _warn_of_doubtful_date(attempt)
+    return records
+
+
+def count(attempt: Attempt) -> Census:
+    """In place of `read`, when the source can make the tally itself."""
+    logger.info("Counting %s as of %s", attempt.request.audit, attempt.as_of)
+    census = read_tally(attempt.config, attempt.request.audit, attempt.as_of)
+    _warn_of_doubtful_date(attempt)
+    return census
+
+
+def recall(attempt: Attempt, source: Records | Census) -> Baseline | None:
+    """Make the warehouse ready, and fetch what tonight is compared with.
+
+    This comes before the fit, so that an unusable warehouse is found early, and so that results
+    can be finished and kept whatever happens to the warehouse meanwhile.
+    """
+    config = attempt.config
+    try:
+        wait = min(config.lock_wait, SHORT_WAIT)
+        publishing.catch_up(config.warehouse, wait=wait, keep_runs=config.keep_runs)
+    except UnavailableError:
+        # Someone who is reading a DuckDB file may well be gone by the time the results are ready.
+        logger.info("Cannot write to %s yet", config.warehouse)
+    keys = source.keys if isinstance(source, Records) else None
+    # Without a key, row 7 is the same record as before only if nothing has changed.
+    required_hash = source.input_hash if attempt.audit.key is None else None
+    return read_baseline(config, attempt.request.audit, attempt.as_of, keys, required_hash)
+
+
+def prepare(attempt: Attempt, records: Records) -> Problem:
+    from fairsoft.numerics.member import Problem
+
+    audit = attempt.audit
+    if audit.model is None or not records.feature_names:
+        raise InputError(
+            f"Audit {attempt.request.audit!r} needs features and a model table to fit clusters."
+        )
+    return Problem.of(records.features, records.attributes, audit.model, audit.min_group_size)
+
+
+def fit(problem: Problem, index: int) -> Member:
+    """`index` is in range(problem.settings.n_runs)."""
+    from fairsoft.numerics.member import fit_member
+
+    logger.info("Fitting member %d of %d", index + 1, problem.settings.n_runs)
+    return fit_member(problem, index)
+
+
+def combine(problem: Problem, members: Sequence[Member]) -> dict[str, Model]:
+    from fairsoft.numerics.model import combine_members
+
+    logger.info("Combining the members")
+    return combine_members(problem, members)
+
+
+def assess(
+    attempt: Attempt, source: Records | Census, fits: dict[str, Model], baseline: Baseline | None
+) -> Assessment:
+    audit, audited = attempt.audit, audited_model(attempt.audit)
+    logger.info("Judging %s", attempt.request.audit)
+    changes = provenance.changes(baseline.run, audit) if baseline else None
+    found = examine(audit, source, fits, baseline, changes, trial=attempt.request.trial)
+    verdict, reasons = found[audited].verdict, _in_reading_order(source, found, audited)
+    details = list(findings_rows(audit, source, found))
+    run = attempt.row() | {
+        "status": "completed",
+        "verdict": verdict.value,
+        "audited_model": audited,
+        "n_rows": found[audited].tally.n_records,
+        "n_dropped": source.n_dropped,
+        "input_hash": source.input_hash,
+        "previous_run_id": baseline and baseline.run["run_id"],
+        "changes": changes,
+    }
+    reason_rows = (
+        {
+            "position": position,
+            "model": model,
+            "attribute": reason.attribute,
+            "severity": str(reason.verdict or "note"),
+            "kind": reason.kind,
+            "message": reason.message,
+        }
+        for position, (model, reason) in enumerate(reasons)
+    )
+    own = [reason for model, reason in reasons if model == audited and reason.verdict]
+    outcome = attempt.outcome(
+        "completed",
+        verdict=verdict,
+        reasons=tuple(reason.message for reason in own),
+        drift_alerts=tuple(reason.message for reason in own if reason.kind == "drift"),
+        notes=tuple(reason.message for _, reason in reasons if reason.verdict is None),
+    )
+    parts = rows("runs", [run]), rows("reasons", reason_rows), *details
+    return Assessment(outcome, Results(attempt.run_id, parts))
+
+
+def publish(attempt: Attempt, assessment: Assessment) -> Outcome:
+    """Safe to call again: a run is stored once."""
+    config = attempt.config
+    logger.info("Writing to %s", config.warehouse)
+    publishing.publish(
+        config.warehouse, assessment.results, wait=config.lock_wait, keep_runs=config.keep_runs
+    )
+    return assessment.outcome
+
+
+def record_failure(attempt: Attempt, error: BaseException) -> Outcome:
+    """Store a failed attempt as far as that is possible, and never hide `error` behind another."""
+    logger.debug("The run failed", exc_info=error)
+    config, message = attempt.config, provenance.error_message(error)
+    if _needs_failure_row(attempt):
+        run = attempt.row() | {"status": "failed", "error": message}
+        try:
+            publishing.publish(
+                config.warehouse,
+                Results(attempt.run_id, (rows("runs", [run]),)),
+                wait=min(config.lock_wait, SHORT_WAIT),
+                keep_runs=config.keep_runs,
+            )
+        except (FairsoftError, OSError):
+            logger.debug("The failure is not in the warehouse", exc_info=True)
+    return attempt.outcome("failed", error=message)
+
+
+def is_kept(attempt: Attempt) -> bool:
+    """Whether its finished results are on disk, for a later run to publish."""
+    return attempt.run_id in Spool.of(attempt.config.warehouse).run_ids()
+
+
+def _in_reading_order(
+    source: Records | Census, found: dict[str, Findings], audited: str
+) -> list[tuple[str | None, Reason]]:
+    """Each reason with its model: the audited one's, the notes on the input, then the others'."""
+
+    def of(model: str) -> list[tuple[str | None, Reason]]:
+        ordered = sorted(found[model].reasons, key=lambda r: (*Verdict, None).index(r.verdict))
+        return [(model, reason) for reason in ordered]
+
+    messages = list(source.notes)
+    if source.n_dropped:
+        messages.append(f"Rows left out for missing features: {source.n_dropped:,}.")
+    notes = [Reason(None, "input", message) for message in messages]
+    notes += unknown_notes(found[audited].tally)
+    others = [pair for model in found if model != audited for pair in of(model)]
+    return [*of(audited), *((None, note) for note in notes), *others]
+
+
+def _warn_of_doubtful_date(attempt: Attempt) -> None:
+    """A day either way is ordinary, given time zones and a job that runs at night."""
+    as_of = attempt.as_of
+    days_ahead = (as_of - attempt.started_at.date()).days
+    if days_ahead > 1 and not attempt.request.trial:
+        logger.warning("This run is dated ahead, so it stays the latest until %s.", as_of)
+    if days_ahead < -1 and "$as_of" not in (attempt.audit.query or ""):
+        logger.warning("The source takes no $as_of, so today's rows will stand for %s.", as_of)
+
+
+def _needs_failure_row(attempt: Attempt) -> bool:
+    warehouse, audit = attempt.config.warehouse, attempt.audit
+    if is_kept(attempt):
+        return False  # It will be stored as a completed run.
+    # A new, empty file under a mistyped path would only hide the mistake from the next run.
+    is_source = audit.file is None and audit.source in (None, warehouse)
+    return not (is_source and warehouse.is_missing)
