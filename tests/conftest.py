@@ -43,6 +43,7 @@ SLOW_PLACES = (
     "tests/cli/test_sql.py::test_a_reader_that_leaves_early",
     "tests/flows/",
     "tests/numerics/test_projection.py::test_the_projection_agrees",
+    "tests/report/test_artifacts.py::test_the_chart_is_small",
     "tests/report/test_command.py",
     "tests/report/test_page.py",
     "tests/sweep/test_command.py",
@@ -52,6 +53,8 @@ SLOW_PLACES = (
     "tests/test_estimator.py::test_a_fit_depends_neither",
     "tests/test_estimator.py::test_importing_the_library",
     "tests/warehouse/test_kills.py",
+    "tests/warehouse/test_publishing.py::test_results_outlast_a_lock",
+    "tests/warehouse/test_publishing.py::test_retention",
 )
 
 

@@ -275,6 +275,7 @@ def test_every_config_key(people, fairsoft, sql, listener, monkeypatch):
     ) == [("45 and over",), ("Female",), ("Other",), ("under 45",)]
 
 
+@pytest.mark.slow
 def test_exit_statuses_and_json(people, fairsoft):
     for names, status in [("fair", 0), ("thin fair", 3), ("thin unfair", 1), ("unknown", 2)]:
         fairsoft("run", *names.split(), "--direct", status=status)
