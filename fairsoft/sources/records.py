@@ -74,8 +74,12 @@ class Records:
                 f"Every record lacks a feature, so none is left. {' '.join(self.notes)}"
             )
         if existing:
-            arrays = existing.responsibilities, existing.labels, existing.uncertainty
-            existing = Segmentation(existing.names, *(array[kept] for array in arrays))
+            existing = Segmentation(
+                existing.names,
+                existing.responsibilities[kept],
+                existing.labels[kept],
+                existing.uncertainty[kept],
+            )
         return replace(
             self,
             keys=self.keys.filter(kept),
@@ -127,7 +131,9 @@ def read_records(config: Config, name: str, as_of: date) -> Records:
         reading.problems.append("Its last row holds totals and is not a record. Remove that row.")
     reading.refuse_problems()
 
-    is_complete = ~np.isnan(features).any(axis=1)
+    is_complete = np.ones(len(keys), dtype=bool)
+    if audit.missing_features == "drop":
+        is_complete &= ~np.isnan(features).any(axis=1)
     records = Records(
         keys=keys.alias("row_key"),
         feature_names=audit.features,
