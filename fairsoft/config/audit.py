@@ -73,16 +73,22 @@ class Audit(Origin):
     store_records: bool = True
     key: str | None = None
     features: Names = Field(default=(), max_length=MAX_FEATURES)
+    categorical: Names = Field(default=(), max_length=MAX_FEATURES)
     protected: Names = Field(min_length=1)
     intersections: tuple[Names, ...] = ()
     min_group_size: int = Field(default=30, ge=1)
-    missing_features: Literal["error", "drop"] = "error"
+    missing_features: Literal["error", "drop", "keep"] = "error"
     schedule: str | None = None
     timezone: str = "UTC"
     model: Settings | None = None
     existing: Existing | None = None
     thresholds: Thresholds = Thresholds()
     recode: dict[str, Recode] = Field(default_factory=dict)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The numbers, then the categories."""
+        return self.features + self.categorical
 
     @property
     def is_counted(self) -> bool:
@@ -103,18 +109,16 @@ class Audit(Origin):
             )
         return key
 
-    @field_validator("features", "protected")
+    @field_validator("features", "categorical", "protected")
     @classmethod
     def _one_role(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         key = [info.data["key"]] if info.data.get("key") else []
-        refuse(
-            [f"{name!r} is the key. Remove it here." for name in _among(names, key)]
-            + [
-                f"{name!r} is also a feature, so clusters would form along it. Remove it from "
-                "features."
-                for name in _among(names, info.data.get("features", ()))
-            ]
-        )
+        problems = [f"{name!r} is the key. Remove it here." for name in _among(names, key)]
+        for earlier in ("features", "categorical"):
+            for name in _among(names, info.data.get(earlier, ())):
+                harm = ", so clusters would form along it" if info.field_name == "protected" else ""
+                problems.append(f"{name!r} is also a feature{harm}. Remove it from {earlier}.")
+        refuse(problems)
         return names
 
     @field_validator("intersections")
@@ -164,8 +168,11 @@ class Audit(Origin):
     @field_validator("model")
     @classmethod
     def _has_features(cls, model: Settings | None, info: ValidationInfo) -> Settings | None:
-        if model and info.data.get("features") == ():
-            raise ValueError("A model needs features. List the numeric columns to cluster on.")
+        if model and info.data.get("features") == () == info.data.get("categorical"):
+            raise ValueError(
+                "A model needs features. List the numbers to cluster on in features, and the "
+                "categories in categorical."
+            )
         return model
 
     @field_validator("existing")
@@ -182,11 +189,11 @@ class Audit(Origin):
     @classmethod
     def _of_audited(cls, recode: dict[str, Recode], info: ValidationInfo) -> dict[str, Recode]:
         distinct(tuple(recode))
-        if not {"features", "protected", "existing"} <= info.data.keys():
+        if not {"features", "categorical", "protected", "existing"} <= info.data.keys():
             return recode
         features, existing = info.data["features"], info.data["existing"]
         label = [existing.label] if existing and existing.label else []
-        audited = [*features, *info.data["protected"], *label]
+        audited = [*features, *info.data["categorical"], *info.data["protected"], *label]
         problems = []
         for name, rule in recode.items():
             is_feature = bool(_among([name], features))
@@ -194,7 +201,9 @@ class Audit(Origin):
                 advice = suggestion(name, audited) or "Remove it."
                 problems.append(f"{name!r} is not a feature, protected or the label. {advice}")
             if is_feature and rule.bands:
-                problems.append(f"{name!r} is a feature, which cannot be cut into bands.")
+                problems.append(
+                    f"{name!r} is a feature, so it cannot be cut into bands. Make it categorical."
+                )
             if (is_feature or rule.bands) and any(isinstance(v, str) for v in rule.map.values()):
                 problems.append(f"The map of {name!r} must give numbers, without quotes.")
         refuse(problems)

@@ -23,6 +23,7 @@ FORMAT_OF_SUFFIX: dict[str, FileFormat] = {
 }
 FORMATS_OF_OPTION = {
     "delimiter": {"text"},
+    "quotes": {"text"},
     "encoding": {"text", "json"},
     "skip": {"text", "xlsx"},
     "columns": {"text", "xlsx"},
@@ -39,6 +40,7 @@ class ReadOptions(Table):
 
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+    quotes: bool | None = None
     encoding: str | None = None
     skip: int | None = Field(default=None, ge=0)
     columns: Names = ()

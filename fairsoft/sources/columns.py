@@ -15,15 +15,15 @@ import polars as pl
 
 from fairsoft.config import ReadOptions, Recode
 from fairsoft.errors import InputError
-from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
+from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS, MAX_LEVELS
 from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.sources.relation import Column
 from fairsoft.text import counted
 
-Role = Literal["key", "feature", "protected", "label", "probability"]
-MOST_VALUES = {"protected": MAX_GROUPS, "label": MAX_CLUSTERS}
+Role = Literal["key", "feature", "category", "protected", "label", "probability"]
+MOST_VALUES = {"category": MAX_LEVELS, "protected": MAX_GROUPS, "label": MAX_CLUSTERS}
 # Past this many spellings for each value that is allowed, merging them cannot help.
 SPELLINGS_PER_VALUE = 20
 
@@ -42,6 +42,12 @@ MISSING_MARKS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!"),
 )
 ALWAYS_MISSING = ("", "nan")
+DOUBTFUL_MARK = {
+    "protected": "a value of its own. If it means missing, list it as unknown in the column's "
+    "recode table.",
+    "label": "a segment of its own. To name it, or merge it with another, map it in the column's "
+    "recode table.",
+}
 
 
 def tidied(values: pl.Series) -> pl.Series:
@@ -97,22 +103,30 @@ class Field:
     @property
     def sql(self) -> str:
         """Typed numbers are recoded here, where a GROUP BY can go on to sum them."""
-        if not self.is_double:
-            return self.column.as_text
         column, dialect = self.column, self.column.dialect
+        if not self.is_double:
+            return self.text_of(column.as_text)
         changes = dict.fromkeys(_numbers_of(self.missing), "null")
         for old, new in self.recode.map.items():
             changes |= dict.fromkeys(_numbers_of([old]), dialect.literal(float(new)))
-        if not changes:
+        if not changes and "" not in self.recode.map:
             return column.as_number
         # In single precision, 0.1 is only the config's 0.1 as it is written.
         is_single = column.type in ("real", "float", "float4")
         number = dialect.as_double(column.as_text) if is_single else column.as_number
         cases = [
-            f"when {dialect.as_double(dialect.string(repr(old)))} then {new}"
+            f"when {number} = {dialect.as_double(dialect.string(repr(old)))} then {new}"
             for old, new in changes.items()
         ]
-        return f"case {number} {' '.join(cases)} else {number} end"
+        if "" in self.recode.map:
+            cases.append(
+                f"when {number} is null then {dialect.literal(float(self.recode.map['']))}"
+            )
+        return f"case {' '.join(cases)} else {number} end"
+
+    def text_of(self, sql: str) -> str:
+        """A null is a blank, so that a map can give it a value."""
+        return f"coalesce({sql}, '')" if "" in self.recode.map else sql
 
     def check_spellings(self, count: int) -> None:
         if count > MOST_VALUES[self.role] * SPELLINGS_PER_VALUE + len(self.recode.map):
@@ -220,6 +234,7 @@ def _read_with(decimal: str, text: pl.Series) -> pl.Series:
 class Categories:
     names: tuple[str, ...]  # sorted
     codes: Ints  # (rows,) positions in `names`, or UNKNOWN
+    name_of: dict[str, str]  # for each spelling that is not missing
     notes: tuple[str, ...]
 
 
@@ -244,7 +259,7 @@ def to_categories(values: pl.Series, field: Field, rows: Rows) -> Categories:
     for text, slot in spellings.iter_rows():
         if text in name_of:
             code_of[slot] = names.index(name_of[text])
-    return Categories(tuple(names), code_of[slots], notes)
+    return Categories(tuple(names), code_of[slots], name_of, notes)
 
 
 def new_categorical() -> pl.Categorical:
@@ -274,10 +289,9 @@ def _names(values: pl.Series, field: Field) -> tuple[dict[str, str], tuple[str, 
         for name, merged in sorted(spellings.items())
         if len(merged) > 1
     ]
-    if field.options.missing is None:
+    if field.options.missing is None and field.role in DOUBTFUL_MARK:
         notes += [
-            f"In {field.name!r}, {chosen[mark]!r} is taken for a value of its own. If it "
-            "means missing, list it as unknown in the column's recode table."
+            f"In {field.name!r}, {chosen[mark]!r} is taken for {DOUBTFUL_MARK[field.role]}"
             for mark in MISSING_MARKS
             if mark in chosen and chosen[mark] not in targets
         ]
@@ -297,7 +311,7 @@ def _banded(numbers: pl.Series, edges: tuple[float, ...]) -> pl.Series:
 def _too_many(field: Field, count: int) -> InputError:
     return InputError(
         f"Column {field.name!r} has {count:,} or more distinct values; the limit is "
-        f"{MOST_VALUES[field.role]:,}. If it is an identifier, name another column. Else give it a "
+        f"{MOST_VALUES[field.role]:,}. If it is an identifier, do not list it. Else give it a "
         "recode table, to cut numbers into bands or to map values to fewer."
     )
 
@@ -308,7 +322,8 @@ def from_labels(labels: Categories, field: Field, rows: Rows) -> Segmentation:
     if is_missing.any():
         raise InputError(
             f"Column {field.name!r} has no label for {rows.describe(is_missing)}. Give them a "
-            "segment of their own, or leave them out with a query."
+            'segment of their own in its recode table, as in map = { "" = "none" }, or leave them '
+            "out with a query."
         )
     numbers = pl.Series(labels.names, dtype=pl.String).cast(pl.Float64, strict=False)
     order = np.arange(len(numbers)) if numbers.has_nulls() else numbers.to_numpy().argsort()

@@ -2,20 +2,23 @@
 
 import codecs
 import glob
+import re
 import shutil
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from fairsoft.config import ReadOptions, file_format
 from fairsoft.errors import InputError
 from fairsoft.location import IN_MEMORY
 from fairsoft.sources.relation import Column, Relation, typed_columns
 from fairsoft.sources.sheets import open_delimited, open_sheet
+from fairsoft.text import column_key
 from fairsoft.warehouse.connection import Connection, connect
-from fairsoft.warehouse.dialects import quoted
 
 # As text, these would only seem to have the wrong encoding.
 UNREAD_SUFFIXES = {".bz2", ".gz", ".ods", ".xls", ".xlsb", ".zip", ".zst"}
@@ -33,9 +36,9 @@ def open_file(path: Path, options: ReadOptions, wanted: Collection[str] = ()) ->
         scratch = Path(folder, "copy")
         match file_format(path):
             case "parquet":
-                yield _open_parquet(connection, paths)
+                yield _open_parquet(connection, paths, wanted)
             case "json":
-                yield _open_json(connection, path, scratch, options)
+                yield _open_json(connection, path, scratch, options, wanted)
             case "xlsx":
                 yield open_sheet(connection, path, scratch, options, wanted)
             case "text":
@@ -48,7 +51,9 @@ def open_file(path: Path, options: ReadOptions, wanted: Collection[str] = ()) ->
 
 def _matches(path: Path) -> list[Path]:
     paths = [path]
-    if file_format(path) == "parquet" and not path.exists():
+    if file_format(path) == "parquet" and path.is_dir():
+        paths = sorted(path.rglob("*.parquet")) or paths
+    elif file_format(path) == "parquet" and not path.exists():
         # Brackets in the names of folders that exist are not a pattern.
         root = next(folder for folder in path.parents if folder.is_dir())
         paths = sorted(root.glob(str(path.relative_to(root)))) or paths
@@ -63,30 +68,113 @@ def _matches(path: Path) -> list[Path]:
     return paths
 
 
-def _open_parquet(connection: Connection, paths: list[Path]) -> Relation:
+def _open_parquet(connection: Connection, paths: list[Path], wanted: Collection[str]) -> Relation:
     connection.execute("set variable files = $1", [[glob.escape(str(path)) for path in paths]])
-    sql = "read_parquet(getvariable('files'), union_by_name = true)"
-    return Relation(connection, sql, typed_columns(connection, sql))
+    # DuckDB's own reading of folders such as year=2024 would replace a file's column of that name.
+    sql = """read_parquet(getvariable('files'),
+        union_by_name = true, hive_partitioning = false, filename = 'fairsoft_file')"""
+    columns = [
+        column for column in typed_columns(connection, sql) if column.name != "fairsoft_file"
+    ]
+    stored = {column_key(column.name) for column in columns}
+    in_folders = [dict.fromkeys(re.findall(r"/([^/=]+)=[^/]*(?=/)", str(path))) for path in paths]
+    for name in in_folders[0]:
+        if column_key(name) not in stored and all(name in names for names in in_folders):
+            pattern = connection.dialect.string(f".*/{re.escape(name)}=([^/]*)/")
+            value = f"url_decode(regexp_extract(fairsoft_file, {pattern}, 1))"
+            value = f"nullif(nullif({value}, 'NULL'), '__HIVE_DEFAULT_PARTITION__')"
+            columns.append(Column(name, value))
+
+    relation = Relation(connection, sql, tuple(columns))
+    if len(paths) > 1:
+        _require_in_every_part(relation, [name for name in wanted if column_key(name) in stored])
+    return relation
 
 
-def _open_json(connection: Connection, path: Path, scratch: Path, options: ReadOptions) -> Relation:
-    """Only the names are detected. Detected types would round long keys and rewrite others."""
+def _require_in_every_part(relation: Relation, wanted: list[str]) -> None:
+    """Else the records of a part that calls a column otherwise would all seem to lack its value."""
+    parts = relation.connection.query(
+        """select file_name, list(lower(name)) from parquet_schema(getvariable('files'))
+        semi join (from parquet_file_metadata(getvariable('files')) where num_rows > 0)
+        using (file_name) group by file_name order by file_name"""
+    ).rows()
+    for column in map(relation.column, wanted):
+        if lacking := [part for part, names in parts if column.name.lower() not in names]:
+            raise InputError(
+                f"The part {lacking[0]} has no column {column.name!r}, which others have. Export "
+                "it again, or leave it out."
+            )
+
+
+class _Span(NamedTuple):
+    """The JSON records that have a key."""
+
+    n_records: int
+    first: int
+    last: int
+
+
+def _open_json(
+    connection: Connection, path: Path, scratch: Path, options: ReadOptions, wanted: Collection[str]
+) -> Relation:
+    """Values are read as text. Detected types would round long keys and rewrite others."""
     with _open_text(path, options.encoding) as text, scratch.open("w", encoding="utf-8") as copy:
         shutil.copyfileobj(text, copy)
     connection.execute("set variable file = $1", [str(scratch)])
+    objects = "read_json_objects(getvariable('file'), format = 'auto')"
     try:
-        names = connection.query(
-            """describe from read_json(
-                getvariable('file'), records = true, sample_size = -1, maximum_depth = 1,
-                map_inference_threshold = -1, field_appearance_threshold = 0)"""
-        )["column_name"].to_list()
+        layouts = connection.query(
+            f"""select case when json_type(json) = 'OBJECT' then json_keys(json) end,
+                count(*), min(place) as earliest, max(place)
+            from (select json, row_number() over () as place from {objects})
+            group by all order by earliest"""
+        ).rows()
     except InputError as error:
         cause = str(error).splitlines()[0].replace(str(scratch), path.name)
         raise InputError(f"Each line should be one JSON object. {cause}") from None
-    connection.execute("set variable types = $1", [dict.fromkeys(names, "text")])
-    sql = """read_json(
-        getvariable('file'), format = 'auto', records = true, columns = getvariable('types'))"""
-    return Relation(connection, sql, tuple(Column(name, quoted(name)) for name in names))
+
+    pointers: list[str] = []
+    columns = []
+    for spellings in _json_columns(layouts, path, wanted):
+        cells = []
+        for name in spellings:
+            pointers.append("/" + name.replace("~", "~0").replace("/", "~1"))
+            cells.append(f"cells[{len(pointers)}]")
+        columns.append(Column(spellings[0], f"coalesce({', '.join(cells)})"))
+    paths = ", ".join(map(connection.dialect.string, pointers or [""]))
+    sql = f"(select json_extract_string(json, [{paths}]) as cells from {objects})"
+    return Relation(connection, sql, tuple(columns))
+
+
+def _json_columns(
+    layouts: list[tuple[list[str] | None, int, int, int]], path: Path, wanted: Collection[str]
+) -> list[list[str]]:
+    """The spellings of each column. A layout is some records' keys, their count, first and last."""
+    audited = set(map(column_key, wanted))
+    spans: dict[str, _Span] = {}
+    spellings: dict[str, dict[str, None]] = defaultdict(dict)
+    for names, count, first, last in layouts:
+        if names is None:
+            raise InputError(f"Record {first} of {path.name} is not a JSON object. Remove it.")
+        for name in names:
+            spellings[column_key(name)][name] = None
+        for key, n_spellings in Counter(map(column_key, names)).items():
+            if n_spellings > 1 and key in audited and len(layouts) > 1:
+                raise InputError(f"Record {first} of {path.name} has {key!r} twice. Remove one.")
+            span = spans.get(key, _Span(0, first, last))
+            spans[key] = _Span(span.n_records + count, span.first, max(span.last, last))
+
+    n_records = sum(count for _, count, _, _ in layouts)
+    for key, other in product(audited & spans.keys(), spans):
+        early, late = sorted([spans[key], spans[other]], key=lambda span: span.first)
+        if early.last < late.first and early.n_records + late.n_records == n_records:
+            raise InputError(
+                f"Records {spans[other].first} to {spans[other].last} of {path.name} have "
+                f"{other!r} where the others have {key!r}. Give all parts the same keys."
+            )
+    if len(layouts) == 1:  # Keys that stand side by side are columns of their own, however alike.
+        return [[name] for name in layouts[0][0] or ()]
+    return [list(names) for names in spellings.values()]
 
 
 @contextmanager

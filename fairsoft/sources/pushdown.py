@@ -56,7 +56,7 @@ def read_tally(config: Config, name: str, as_of: date) -> Census:
     reading.refuse_problems()
     assert placed
     tally = cells.tally(*placed, attributes, features)
-    return Census(tally, audit.features, 0, tuple(reading.notes), _fingerprint(tally))
+    return Census(tally, audit.feature_names, 0, tuple(reading.notes), _fingerprint(tally))
 
 
 class Cells:
@@ -105,7 +105,7 @@ class Cells:
         """Each feature's origin, and its offset from that to the powers 0, 1 and 2."""
         reading = self.reading
         features: list[tuple[float, Sequence[Term]]] = []
-        for field in reading.having("feature"):
+        for field in reading.having("feature", "category"):
             if field in self.powers:
                 missing = (self.total() - self.total(self.powers[field][0])).astype(np.int64)
                 reading.note_missing(field, missing > 0, Rows(counts=missing))
@@ -210,7 +210,7 @@ def _key(field: Field) -> tuple[str, str]:
         return f"case {' '.join(cases)} else {number} end", "{}"
     if not field.is_double and ONE_SPELLING.fullmatch(column.type):
         # Casting each cell costs nothing, and casting each record more than all the rest.
-        return column.sql, column.dialect.as_text("{}")
+        return column.sql, field.text_of(column.dialect.as_text("{}"))
     return field.sql, "{}"
 
 

@@ -56,6 +56,7 @@ class Records:
     keys: pl.Series  # (records,) text, exactly as the source's database casts the key to text
     feature_names: tuple[str, ...]
     features: Floats  # (records, features) float64, in their own units; NaN where missing
+    levels: tuple[tuple[str, ...] | None, ...]  # a category's values are positions in its levels
     attributes: tuple[Attribute, ...]  # the protected columns, then the intersections
     existing: Segmentation | None
     is_complete: (
@@ -100,6 +101,7 @@ class Records:
         """Of the keys and all audited values, as plain bytes that no library's version changes."""
         existing = self.existing
         names = [each.groups for each in self.attributes] + [existing.names if existing else ()]
+        names += [levels for levels in self.levels if levels is not None]
         digest = hashlib.sha256(json.dumps([self.features.shape, names]).encode())
         arrays: list[tuple[Floats | Ints, str]] = [(self.features, "<f8")]
         arrays += [(attribute.codes, "<i4") for attribute in self.attributes]
@@ -124,10 +126,11 @@ def read_records(config: Config, name: str, as_of: date) -> Records:
     with reading.open(config, as_of) as relation:
         reading.fetch(relation.batches([field.sql for field in reading.fields]), reading.fields)
     keys = reading.sort()
-    features = reading.stacked(reading.feature, reading.having("feature"))
+    features = reading.stacked(reading.feature, reading.having("feature", "category"))
     attributes = reading.attributes()
     existing = reading.existing()
-    if audit.file and _is_total(int(reading.order.argmax()), features, attributes):
+    numbers = features[:, : len(reading.having("feature"))]
+    if audit.file and _is_total(int(reading.order.argmax()), numbers, attributes):
         reading.problems.append("Its last row holds totals and is not a record. Remove that row.")
     reading.refuse_problems()
 
@@ -136,8 +139,9 @@ def read_records(config: Config, name: str, as_of: date) -> Records:
         is_complete &= ~np.isnan(features).any(axis=1)
     records = Records(
         keys=keys.alias("row_key"),
-        feature_names=audit.features,
+        feature_names=audit.feature_names,
         features=features,
+        levels=reading.levels(),
         attributes=attributes,
         existing=existing,
         is_complete=is_complete,
@@ -161,6 +165,7 @@ class Reading:
         self.values: dict[Field, pl.Series] = {}  # as fetched, until they are converted
         self.order: Ints = np.arange(0)  # where in `values` each row is
         self.rows = Rows()
+        self.categories: dict[Field, tuple[str, ...]] = {}
 
     @contextmanager
     def open(self, config: Config, as_of: date) -> Iterator[Relation]:
@@ -168,6 +173,7 @@ class Reading:
         roles: dict[Role, Sequence[str | None]] = {
             "key": [audit.key],
             "feature": audit.features,
+            "category": audit.categorical,
             "protected": audit.protected,
             "label": [existing.label] if existing else [],
             "probability": existing.probabilities if existing else [],
@@ -192,6 +198,8 @@ class Reading:
                 self.refuse_problems()
             if relation.skipped and not audit.read.skip:
                 self.notes.append(f"Skipped {counted(relation.skipped, 'row')} above the header.")
+            if relation.repeats:
+                self.notes.append(f"Skipped {counted(relation.repeats, 'repeat')} of the header.")
             yield relation
 
     def fetch(self, batches: Batches, fields: Sequence[Field]) -> list[pl.Series]:
@@ -236,23 +244,36 @@ class Reading:
     def feature(self, field: Field) -> Floats:
         """(rows,), with NaN where a value is missing."""
         with noting(self.problems):
-            numbers = self._numbers(field)
+            if field.role == "category":
+                categories = self._categories(field)
+                self.categories[field] = categories.names
+                numbers: Floats = np.where(categories.codes == UNKNOWN, np.nan, categories.codes)
+            else:
+                numbers = self._numbers(field)
             is_known = np.isfinite(numbers)
             self.note_missing(field, ~is_known, self.rows)
             return np.where(is_known, numbers, np.nan)
         return np.zeros(len(self.order))
 
+    def levels(self) -> tuple[tuple[str, ...] | None, ...]:
+        """Of each feature that has been read; None for a number."""
+        return tuple(map(self.categories.get, self.having("feature", "category")))
+
     def note_missing(self, field: Field, is_missing: Bools, rows: Rows) -> None:
         if not is_missing.any():
             return
-        fault = f"Feature {field.name!r} is missing, NaN or infinite in"
-        if self.audit.missing_features == "error":
-            self.problems.append(
-                f"{fault} {rows.describe(is_missing)}. Fill in the values, or set "
-                'missing_features = "drop".'
-            )
-        else:
-            self.notes.append(f"{fault} {counted(rows.count(is_missing))}, left out of the audit.")
+        how = "missing" if field.role == "category" else "missing, NaN or infinite"
+        fault, count = f"Feature {field.name!r} is {how} in", counted(rows.count(is_missing))
+        match self.audit.missing_features:
+            case "error":
+                self.problems.append(
+                    f"{fault} {rows.describe(is_missing)}. Fill in the values, or set "
+                    'missing_features to "keep" or "drop".'
+                )
+            case "drop":
+                self.notes.append(f"{fault} {count}, which a fit leaves out.")
+            case "keep":
+                self.notes.append(f"{fault} {count}, which a fit places by their other features.")
 
     def attributes(self) -> tuple[Attribute, ...]:
         protected = {}

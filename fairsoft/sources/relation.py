@@ -3,10 +3,11 @@
 import glob
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
@@ -49,6 +50,7 @@ class Relation:
     sql: str  # what follows `from`
     columns: tuple[Column, ...]
     skipped: int = 0  # a file's rows above its header
+    repeats: int = 0  # and those that repeat it, where parts were joined
 
     def column(self, name: str) -> Column:
         exact = [column for column in self.columns if column.name == name]
@@ -84,8 +86,10 @@ def typed_columns(connection: Connection, sql: str) -> tuple[Column, ...]:
 def open_table(
     location: Location, table: str, folder: Path, wait: float = 0, timezone: str = "UTC"
 ) -> Iterator[Relation]:
-    with connect(location, wait=wait, timezone=timezone) as connection:
-        _look_for_files_in(folder, connection)  # It may be a view of files.
+    with (
+        connect(location, wait=wait, timezone=timezone) as connection,
+        _finding_files_in(folder, connection),  # It may be a view of files.
+    ):
         sql = connection.dialect.table(table)
         yield Relation(connection, sql, typed_columns(connection, sql))
 
@@ -97,8 +101,10 @@ def open_query(
     # A query of files needs no database, and the warehouse is only created by the first run.
     absent = source is None and config.warehouse.is_missing
     location = IN_MEMORY if absent else source or config.warehouse
-    with connect(location, wait=config.lock_wait, timezone=timezone) as connection:
-        _look_for_files_in(config.folder, connection, query)
+    with (
+        connect(location, wait=config.lock_wait, timezone=timezone) as connection,
+        _finding_files_in(config.folder, connection, query),
+    ):
         sql = _subquery(query, connection.dialect.literal(as_of))
         try:
             columns = typed_columns(connection, sql)
@@ -116,11 +122,21 @@ def _subquery(query: str, as_of: str) -> str:
     return f"(\n{statement}\n) as source_rows"
 
 
-def _look_for_files_in(folder: Path, connection: Connection, query: str = "") -> None:
-    """DuckDB tries the current folder before its search path, so a namesake there is refused."""
-    if not connection.dialect.reads_files:
-        return
-    connection.execute("set session file_search_path = $1", [str(folder)])
+@contextmanager
+def _finding_files_in(folder: Path, connection: Connection, query: str = "") -> Iterator[None]:
+    with ExitStack() as stack:
+        if connection.dialect.reads_files:
+            _refuse_namesakes(folder, query)
+            if "," in str(folder):  # It would part the search path in two, and cannot be escaped.
+                link = Path(stack.enter_context(TemporaryDirectory(prefix="fairsoft-")), "config")
+                link.symlink_to(folder.resolve())
+                folder = link
+            connection.execute("set session file_search_path = $1", [str(folder)])
+        yield
+
+
+def _refuse_namesakes(folder: Path, query: str) -> None:
+    """DuckDB tries the current folder before its search path."""
     for token in _TOKEN.finditer(query):
         path = token["text"] or ""
         is_relative = re.fullmatch(r"[^/~].*\.\w+", path)

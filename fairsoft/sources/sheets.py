@@ -1,17 +1,18 @@
 """Tables as people save them, as delimited text or in a workbook, often under a title."""
 
 import csv
-import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date, datetime, time
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
-import fastexcel
 import polars as pl
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from fairsoft.config import ReadOptions
 from fairsoft.errors import InputError
@@ -20,6 +21,10 @@ from fairsoft.text import column_key
 from fairsoft.warehouse.connection import Connection
 
 SEARCHED_ROWS = 100
+DELIMITERS = ",;\t|"
+BLOCK_CHARACTERS = 1 << 22
+# Past this a double no longer holds every whole number.
+LARGEST_WHOLE = 2**53
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,37 @@ def _require_header(header: Header, wanted: Collection[str]) -> None:
         )
 
 
-DELIMITERS = ",;\t|"
-BLOCK_CHARACTERS = 1 << 22
+def _without_repeats(
+    relation: Relation, path: Path, wanted: Collection[str]
+) -> tuple[Relation, int]:
+    """Pass over the headers of parts that were joined. Also gives the rows, with those headers."""
+    string = relation.connection.dialect.string
+    columns = [column for column in relation.columns if column.name.strip()]
+    names = [column.name.strip().lower() for column in columns]
+    known = f"[{', '.join(map(string, names))}]::text[]"
+    cells = [f"lower(trim({column.as_text}, ' \"\ufeff'))" for column in columns] or ["''"]
+    row = f"[{', '.join(cells)}]"
+    # The first cells spare nearly all rows the full test.
+    may_be = " or ".join(f"list_contains({known}, {cell})" for cell in cells[:2])
+    most = len(set(names)) // 2
+    header = (
+        f"case when {may_be} then if(len(list_intersect({row}, {known})) > {most}, {row}, null) end"
+    )
+    found = relation.connection.query(f"select {header}, count(*) from {relation.sql} group by all")
+    repeats = found.drop_nulls().rows()
+
+    audited = set(map(column_key, wanted))
+    for repeat, _ in repeats:
+        for name, other in zip(names, repeat, strict=True):
+            if column_key(name) in audited and column_key(other or "") != column_key(name):
+                raise InputError(
+                    f"A later part of {path.name} has its own header, with {other!r} in the place "
+                    f"of {name!r}. Give all parts the same columns in the same order."
+                )
+    if repeats:
+        sql = f"(from {relation.sql} where {header} is null)"
+        relation = replace(relation, sql=sql, repeats=sum(count for _, count in repeats))
+    return relation, int(found.to_series(1).sum())
 
 
 @contextmanager
@@ -82,32 +116,40 @@ def open_delimited(
     wanted: Collection[str],
 ) -> Iterator[Relation]:
     """Every value is read as text, so that nothing is guessed from a sample."""
+    path = Path(text.name)
     top = list(islice(text, (options.skip or 0) + SEARCHED_ROWS))
     delimiter, header = _layout(top[options.skip :], options, wanted)
     # DuckDB's own `skip` would follow a stray quote in a title into the records.
-    above = "\n" * header.first_record
-    _copy_records(above + "".join(top[header.first_record :]), text, delimiter, scratch)
+    start = "\n" * header.first_record + "".join(top[header.first_record :])
+    n_lines = _copy_records(start, text, delimiter, scratch)
 
     types = {f"c{place}": "text" for place in range(len(header.names))}
     connection.execute("set variable file = $1", [str(scratch)])
-    connection.execute("set variable delimiter = $1", [delimiter])
+    quote = "" if options.quotes is False else '"'
     sql = f"""read_csv(
         getvariable('file'), auto_detect = false, header = false, columns = {types},
-        delim = getvariable('delimiter'), quote = '"', escape = '"')"""
+        delim = {connection.dialect.string(delimiter)}, quote = '{quote}', escape = '{quote}')"""
     columns = tuple(
         Column(name, f"trim({cell})", decimal_point=delimiter == ",")
         for name, cell in zip(header.names, types, strict=True)
     )
     try:
-        yield Relation(connection, sql, columns, header.skipped)
+        relation = Relation(connection, sql, columns, header.skipped)
+        relation, n_rows = _without_repeats(relation, path, wanted)
+        if n_rows < n_lines and options.quotes is None:
+            _refuse_swallowed_records(scratch, delimiter, len(columns), path)
+        yield relation
     except InputError as error:
-        raise _in_plain_words(error, Path(text.name)) from None
+        raise _in_plain_words(error, path) from None
 
 
 def _layout(lines: list[str], options: ReadOptions, wanted: Collection[str]) -> tuple[str, Header]:
     headers = {}
     for delimiter in options.delimiter or DELIMITERS:
-        rows = [_first_row(lines[start:], delimiter) for start in range(len(lines))]
+        # Each line is tried as the start of a row, so a title's open quote cannot hide the header.
+        rows = [
+            next(_rows(lines[start:], delimiter, options.quotes)) for start in range(len(lines))
+        ]
         headers[delimiter] = _find_header(rows, wanted, options)
     delimiter = max(headers, key=lambda d: (headers[d].n_wanted, headers[d].n_aligned))
     header = headers[delimiter]
@@ -116,21 +158,45 @@ def _layout(lines: list[str], options: ReadOptions, wanted: Collection[str]) -> 
     return delimiter, replace(header, first_record=header.first_record + line_breaks)
 
 
-def _first_row(lines: list[str], delimiter: str) -> list[str]:
-    """Each line is tried as the start of a row, so a title's open quote cannot hide the header."""
-    try:
-        return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " "))
-    except csv.Error:  # a value too long to be in a header
-        return []
+def _rows(lines: Iterable[str], delimiter: str, quotes: bool | None) -> Iterator[list[str]]:
+    csv.field_size_limit(sys.maxsize)
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
+    return csv.reader(
+        lines, delimiter=delimiter, skipinitialspace=delimiter != " ", quoting=quoting
+    )
 
 
-def _copy_records(block: str, rest: TextIO, delimiter: str, scratch: Path) -> None:
-    """Write UTF-8 for DuckDB. Rows of bare delimiters are emptied, so lines keep their numbers."""
-    blank = re.compile(rf'\n(?:[ \t{re.escape(delimiter)}]|"")+(?=\n|\Z)')
+def _copy_records(block: str, rest: TextIO, delimiter: str, scratch: Path) -> int:
+    """Write UTF-8 for DuckDB, and count the lines that hold something.
+
+    Rows of bare delimiters are emptied and not removed, so that lines keep their numbers.
+    """
+    blank = re.compile(rf'\n(?:[ \t{re.escape(delimiter)}]|"")*(?=\n|\Z)')
+    n_lines = 0
     with scratch.open("w", encoding="utf-8", newline="\n") as copy:
         while block:
-            copy.write(blank.sub("\n", "\n" + block)[1:])
+            emptied, n_blank = blank.subn("\n", "\n" + block)
+            copy.write(emptied[1:])
+            n_lines += emptied.count("\n") - n_blank
             block = rest.read(BLOCK_CHARACTERS) + rest.readline()
+    return n_lines
+
+
+def _refuse_swallowed_records(scratch: Path, delimiter: str, width: int, path: Path) -> None:
+    """Two stray quotes make one value of all between them, whose lines are then whole records."""
+    start = 1
+    with scratch.open(encoding="utf-8") as text:
+        for row in _rows(text, delimiter, quotes=True):
+            lines = delimiter.join(cell * ("\n" in cell) for cell in row).split("\n")
+            widths = [line.count(delimiter) + 1 for line in lines if line]
+            n_whole = sum(each in (width, len(row)) for each in widths)
+            if len(widths) > 1 and n_whole > len(widths) / 2:
+                raise InputError(
+                    f"Line {start} of {path.name} opens a quote that closes only on line "
+                    f"{start + len(lines) - 1}, though these lines look like records. If quotes "
+                    "are plain text here, set read.quotes = false; if this is one value, true."
+                )
+            start += len(lines)
 
 
 def _in_plain_words(error: InputError, path: Path) -> InputError:
@@ -146,77 +212,91 @@ def _in_plain_words(error: InputError, path: Path) -> InputError:
         )
     return InputError(
         f"{place} cannot be split into values. Look for a quote that is not closed, or one "
-        "within a value that is not doubled."
+        "within a value that is not doubled. If quotes are plain text in this file, set "
+        "read.quotes = false."
     )
-
-
-# Past this a double no longer holds every whole number.
-LARGEST_WHOLE = 2**53
-
-# It warns of every empty column.
-logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
 def open_sheet(
     connection: Connection, path: Path, scratch: Path, options: ReadOptions, wanted: Collection[str]
 ) -> Relation:
     try:
-        book = fastexcel.read_excel(path)
-        sheet, header = _choose_sheet(book, options, wanted)
-        cells = book.load_sheet(
-            sheet,
-            header_row=None,
-            skip_rows=header.first_record,
-            schema_sample_rows=None,
-            whitespace_as_null=True,
-        ).to_polars()
-    except fastexcel.FastExcelError:
+        with CalamineWorkbook.from_path(path) as book:
+            sheet, header = _choose_sheet(book, options, wanted)
+    except CalamineError:
         raise InputError(
             f"{path.name} is not a workbook that can be read. Save it again as xlsx, without a "
             "password."
         ) from None
-    if cells.width != len(header.names):
+    rows = _cells(sheet)
+    width = max(map(len, rows), default=0)
+    if width != len(header.names):
         raise InputError(
-            f"read.columns has {len(header.names)} names for a sheet of {cells.width} columns."
+            f"read.columns has {len(header.names)} names for a sheet of {width} columns."
         )
-    records = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
-    pl.DataFrame([_as_shown(column) for column in records]).write_parquet(scratch)
+    records = [row for row in rows[header.first_record :] if not all(map(_is_blank, row))]
+    values = {
+        f"c{place}": _column([row[place] for row in records], options.decimal or ".")
+        for place in range(width)
+    }
+    pl.DataFrame(values).write_parquet(scratch)
 
     connection.execute("set variable file = $1", [str(scratch)])
     sql = "read_parquet(getvariable('file'))"
     columns = zip(typed_columns(connection, sql), header.names, strict=True)
     named = tuple(replace(column, name=name) for column, name in columns)
-    return Relation(connection, sql, named, header.skipped)
+    return _without_repeats(Relation(connection, sql, named, header.skipped), path, wanted)[0]
 
 
 def _choose_sheet(
-    book: fastexcel.ExcelReader, options: ReadOptions, wanted: Collection[str]
-) -> tuple[str, Header]:
-    sheets = book.sheet_names
+    book: CalamineWorkbook, options: ReadOptions, wanted: Collection[str]
+) -> tuple[CalamineSheet, Header]:
+    names = [each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     if options.sheet is not None:
-        sheets = [name for name in sheets if column_key(name) == column_key(options.sheet)]
-        if not sheets:
+        names = [name for name in names if column_key(name) == column_key(options.sheet)]
+        if not names:
             raise InputError(f"There is no sheet {options.sheet!r}, only {book.sheet_names}.")
-    headers = {sheet: _find_header(_top(book, sheet, options), wanted, options) for sheet in sheets}
+    sheets = {name: book.get_sheet_by_name(name) for name in names}
+    headers = {}
+    for name, sheet in sheets.items():
+        top = _cells(sheet, (options.skip or 0) + SEARCHED_ROWS)[options.skip :]
+        headers[name] = _find_header([list(map(_text, row)) for row in top], wanted, options)
     # A sheet that is empty, or has one column of notes, is no rival to a table.
-    merits = {sheet: (h.n_wanted, h.n_aligned > 0) for sheet, h in headers.items()}
-    best = [sheet for sheet in sheets if merits[sheet] == max(merits.values())]
+    merits = {name: (h.n_wanted, h.n_aligned > 0) for name, h in headers.items()}
+    best = [name for name in names if merits[name] == max(merits.values())]
     _require_header(headers[best[0]], wanted)
     if len(best) > 1:
         raise InputError(f"The records could be on any of the sheets {best}. Set read.sheet.")
-    return best[0], headers[best[0]]
+    return sheets[best[0]], headers[best[0]]
 
 
-def _top(book: fastexcel.ExcelReader, sheet: str, options: ReadOptions) -> list[tuple[str, ...]]:
-    skip = options.skip or 0
-    cells = book.load_sheet(
-        sheet, header_row=None, skip_rows=0, n_rows=skip + SEARCHED_ROWS, dtypes="string"
-    )
-    return cells.to_polars().fill_null("").rows()[skip:]
+def _cells(sheet: CalamineSheet, n_rows: int | None = None) -> list[Sequence[object]]:
+    """From the sheet's first row, but from its first column that holds anything."""
+    above = sheet.start[0] if sheet.start else 0
+    return [*[[""] * sheet.width] * above, *sheet.to_python(nrows=n_rows)]
 
 
-def _as_shown(column: pl.Series) -> pl.Series:
-    """A workbook holds every number as a double, but the key 7 is not 7.0."""
-    if column.dtype.is_float() and ((column % 1 == 0) & (column.abs() <= LARGEST_WHOLE)).all():
-        return column.cast(pl.Int64)
-    return column
+def _is_blank(cell: object) -> bool:
+    """An error such as #N/A comes as a blank too."""
+    return isinstance(cell, str) and not cell.strip()
+
+
+def _column(cells: list[object], decimal: str) -> pl.Series:
+    """Numbers if all its cells are, and else text, as they would stand in a CSV file."""
+    values = [None if _is_blank(cell) else cell for cell in cells]
+    if {type(value) for value in values} <= {int, float, type(None)}:
+        numbers = pl.Series(values, dtype=pl.Float64)
+        is_whole = (numbers % 1 == 0) & (numbers.abs() <= LARGEST_WHOLE)
+        return numbers.cast(pl.Int64) if is_whole.all() else numbers
+    return pl.Series([v if v is None else _text(v, decimal) for v in values], dtype=pl.String)
+
+
+def _text(cell: object, decimal: str = ".") -> str:
+    match cell:
+        case bool():
+            return str(cell).lower()
+        case float():  # A workbook holds every number as a double, but the key 7 is not 7.0.
+            return repr(cell).removesuffix(".0").replace(".", decimal)
+        case date() if not isinstance(cell, datetime):
+            return str(datetime.combine(cell, time()))
+    return str(cell)

@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -194,3 +196,122 @@ def test_typed_numbers_keep_their_decimals_whatever_the_decimal_mark_of_text(rea
 def test_a_packed_or_old_file_is_refused_by_its_kind(read_text, name):
     with pytest.raises(InputError, match="Unpack it, or save it as CSV"):
         read_text(b"\x1f\x8b\x08", file=name)
+
+
+def notes_file(delimiter, notes):
+    rows = [[str(n), "1", "f", notes.get(n, "plain")] for n in range(1, 601)]
+    return "".join(delimiter.join(row) + "\n" for row in [NAMES, *rows])
+
+
+@pytest.mark.parametrize("delimiter", "\t,;")
+@pytest.mark.parametrize(("last", "closing"), [(400, 'screen 27"'), (101, '"')])
+def test_stray_quotes_swallow_no_record(read_text, delimiter, last, closing):
+    text = notes_file(delimiter, {100: '"urgent' if last > 101 else '"', last: closing})
+    with pytest.raises(InputError, match=rf"Line 101 .* line {last + 1},.*read\.quotes = false"):
+        read_text(text)
+    assert len(read_text(text, read={"quotes": False}).keys) == 600
+    assert len(read_text(text, read={"quotes": True}).keys) == 600 - (last - 100)
+
+
+def test_an_address_of_several_lines_is_one_value(read_text):
+    assert len(read_text(notes_file(",", {7: '"1, High St,\nLeeds, LS1, UK\n\nPS"'})).keys) == 600
+
+
+@pytest.mark.parametrize("again", ["id,x,sex,note", '\ufeff"ID","X","Sex","remark"'])
+def test_the_header_of_a_joined_part_is_no_record(read_text, again):
+    records = read_text(CLEAN.replace("\n8", f"\n{again}\n8"))
+    assert_clean(records)
+    assert records.notes == ("Skipped 1 repeat of the header.",)
+
+
+@pytest.mark.parametrize("again", ["id,x,note,sex", "id,x,gender,note"])
+def test_a_joined_part_with_other_columns_is_refused(read_text, again):
+    with pytest.raises(InputError, match=r"A later part .* in the place of 'sex'"):
+        read_text(CLEAN.replace("\n8", f"\n{again}\n8"))
+
+
+def test_a_value_may_be_the_name_of_its_column(read_text):
+    records = read_text("married,x\nmarried,1\nsingle,2\n", key=None, protected=["married"])
+    assert records.attributes[0].groups == ("married", "single")
+
+
+def test_the_header_of_a_pasted_part_of_a_sheet_is_no_record(read_sheets):
+    assert_clean(read_sheets({"Data": [NAMES, ROWS[0], NAMES, *ROWS[1:]]}))
+
+
+def test_text_among_the_numbers_of_a_sheet_is_read_as_in_a_csv_file(read_sheets):
+    rows = [["id", "x", "sex"], [1, 1e-12, 1], [2, "0,5", "NA"], ["03", 0.1234567890123, 2]]
+    records = read_sheets({"Data": rows}, read={"decimal": ","})
+    assert records.keys.to_list() == ["1", "2", "03"]
+    assert records.features.ravel().tolist() == [1e-12, 0.5, 0.1234567890123]
+    assert records.attributes[0].groups == ("1", "2", "NA")
+
+
+@pytest.mark.parametrize("error", ["#NAME?", "#REF!", "#DIV/0!"])
+def test_an_error_in_an_unused_cell_does_no_harm(read, tmp_path, error):
+    with xlsxwriter.Workbook(tmp_path / "people.xlsx") as book:
+        sheet = book.add_worksheet()
+        for place, row in enumerate([NAMES, *ROWS]):
+            sheet.write_row(place, 0, row)
+        sheet.write_formula(2, 3, "=nonsense", None, error)
+    assert_clean(read(file="people.xlsx"))
+
+
+def write_part(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pl.DataFrame(columns).write_parquet(path)
+
+
+def test_a_folder_names_a_column_only_if_the_files_have_none(read, tmp_path):
+    for place, region in enumerate(["far%20north", "__HIVE_DEFAULT_PARTITION__"]):
+        folder = tmp_path / "people.parquet" / "Sex=all" / f"region={region}"
+        write_part(folder / "0.parquet", id=[place], x=[1], sex=["fm"[place]])
+    sex, region = read(file="people.parquet", protected=["sex", "region"]).attributes
+    assert (sex.groups, region.groups, region.n_unknown) == (("f", "m"), ("far north",), 1)
+
+
+def test_parts_may_differ_in_types_and_in_unused_columns(read, tmp_path):
+    write_part(tmp_path / "exports" / "1.parquet", id=[1], x=[0], sex=["f"], other=[{"a": 1}])
+    write_part(tmp_path / "exports" / "2.parquet", id=[2], X=[0.4], sex=["m"], other=[[1]])
+    write_part(tmp_path / "exports" / "3.parquet", id=pl.Series([], dtype=pl.Int64))
+    assert read(file="exports/*.parquet").features.tolist() == [[0], [0.4]]
+
+    manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text()
+    (example,) = re.findall(r"select \* from read_parquet\(.*?\)", manual)
+    assert read(query=example).features.tolist() == [[0], [0.4]]
+
+
+def test_a_part_that_lacks_an_audited_column_is_named(read, tmp_path):
+    write_part(tmp_path / "1.parquet", id=[1], x=[0], sex=["f"])
+    write_part(tmp_path / "2.parquet", id=[2], x=[1], gender=["m"])
+    with pytest.raises(InputError, match=r"2\.parquet has no column 'sex'"):
+        read(file="*.parquet")
+
+
+def json_parts(*names):
+    return "".join(f'{{"id": {n}, "x": 1, "{name}": "f"}}\n' for n, name in enumerate(names))
+
+
+def test_json_keys_that_differ_in_case_or_spacing_are_one_column(read_text):
+    records = read_text(json_parts("sex", "Sex", "SEX "), file="people.jsonl")
+    assert records.attributes[0].counts.tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (json_parts("sex", "sex", "gender", "gender"), "Records 3 to 4 .* 'gender' where"),
+        (json_parts("sex") + '{"id": 5, "x": 1, "sex": "f", "Sex": "m"}', "Record 2 .* twice"),
+        (json_parts("sex") + "null\n", "Record 2 .* not a JSON object"),
+    ],
+    ids=["renamed", "twice", "no object"],
+)
+def test_json_parts_that_disagree_are_named(read_text, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_text(text, file="people.jsonl")
+
+
+def test_a_json_array_with_awkward_keys(read_text):
+    names = ["id", "a/b.c[0]~'*", "sex", "note"]
+    text = json.dumps([dict(zip(names, row, strict=True)) for row in ROWS], indent=1)
+    assert_clean(read_text(text, file="people.json", features=[names[1]]))

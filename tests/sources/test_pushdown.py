@@ -1,6 +1,8 @@
 """A GROUP BY in the source against the records themselves, and against sums worked by hand."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -35,6 +37,7 @@ FEATURES = [
     ("float8", [0, 1e-200, -2, "NaN", "Infinity", None], {}),
     ("integer", [1, 5, -99, 0], {"unknown": [-99], "map": {"0": 0.5}}),
     ("boolean", ["true", "false"], {}),
+    ("real", [0.1, 2, None], {"map": {"": 0, "0.1": 7}}),
     ("text", ["1.5", "7", "low", "?"], {"map": {"low": -1}}),
     ("text", ["1.5", "tall"], {}),
 ]
@@ -43,6 +46,7 @@ SEGMENTS = [
     ("integer", [10, 9, -1], {"map": {"-1": "noise"}}),
     ("integer", [10, 9, 100], {}),
     ("text", ["a", "b", " ", None], {}),
+    ("integer", [1, 2, None], {"map": {"": "none"}}),
 ]
 GOOD_CHANCES = [(0.33, 0.33, 0.33), (0.2, 0.4, 0.4), (1, -1e-9, 0), (1e-200, 0.1, 0.9), (0, 1, 0)]
 BAD_CHANCES = [(0, 0, 0), (1.2, -0.2, 0), (1, None, 0), ("NaN", 1, 0), (1e308, 1e308, 0)]
@@ -58,7 +62,7 @@ def audits(draw):
         return draw(st.lists(st.sampled_from(values), min_size=n_rows, max_size=n_rows))
 
     existing = draw(st.sampled_from([LABEL, PROBABILITIES]))
-    kinds = {"sex": SEXES, "age": AGES, "x": FEATURES, "y": FEATURES[:4]}
+    kinds = {"sex": SEXES, "age": AGES, "x": FEATURES, "y": FEATURES[:5]}
     for name, choices in (kinds | ({"segment": SEGMENTS} if existing is LABEL else {})).items():
         kind, values, recode[name] = draw(st.sampled_from(choices))
         columns[name] = kind, some(values)
@@ -77,7 +81,7 @@ def audits(draw):
         "protected": ["sex", "age"],
         "intersections": [["sex", "age"]],
         "features": ["x", "y"],
-        "missing_features": draw(st.sampled_from(["drop"] * 4 + ["error"])),
+        "missing_features": draw(st.sampled_from(["drop", "keep"] * 2 + ["error"])),
         "existing": existing,
         "recode": recode,
     }
@@ -205,3 +209,20 @@ def test_a_table_without_a_key_is_put_in_the_order_of_its_values(read, prepare, 
     )
     assert first.features.tolist() == [[1], [1], [2]]
     assert first.input_hash == second.input_hash
+
+
+@pytest.mark.slow
+def test_a_counted_run_loads_no_library_for_fitting(tmp_path):
+    people = pl.DataFrame({"sex": ["f", "m"] * 200, "segment": ["a", "a", "b", "b"] * 100})
+    people.write_parquet(tmp_path / "people.parquet")
+    (tmp_path / "fairsoft.toml").write_text(
+        "warehouse = 'w.duckdb'\n[audits.a]\nfile = 'people.parquet'\nprotected = ['sex']\n"
+        "store_records = false\nexisting.label = 'segment'"
+    )
+    command = [sys.executable, "-X", "importtime", "-P", "-c", "import fairsoft.cli as c; c.main()"]
+    run = subprocess.run(
+        [*command, "run", "--direct"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "duckdb" in loaded
+    assert not loaded & {"numba", "sklearn"}

@@ -199,3 +199,44 @@ def test_bad_probabilities_are_refused_with_a_count_and_keys(read_text):
     rows = ["f,0.5,0.5,0", "f,1.2,-0.2,0", "f,0.5,0.4,0", "f,1,0,", "f,inf,-inf,0"]
     with pytest.raises(InputError, match=r"4 records \(keys '2', '3', '4', \.\.\.\)"):
         read_text(numbered("sex,p,q,r", rows), **SCORED)
+
+
+def test_the_remedies_for_a_doubtful_or_missing_label_work(read_text):
+    text = numbered("sex,segment", ["f,a", "f,?", "m,"])
+    with pytest.raises(InputError, match=r'map = \{ "" = "none" \}'):
+        read_text(text, **LABELLED)
+    (note,) = read_text(text, recode={"segment": {"map": {"": "none"}}}, **LABELLED).notes
+    assert "'?' is taken for a segment" in note
+    assert "map it" in note
+    records = read_text(text, recode={"segment": {"map": {"": "none", "?": "none"}}}, **LABELLED)
+    assert (records.existing.names, records.notes) == (("a", "none"), ())
+    assert records.existing.labels.tolist() == [0, 1, 1]
+
+
+def test_categories_are_read_as_groups_are_and_follow_the_numbers(read_text):
+    text = numbered("job,age,x,sex", ["Nurse,20,1,f", "cook,40,,f", "nurse ,,3,m", "Nurse,31,4,m"])
+    keys = {"categorical": ["job", "age"], "recode": {"age": {"bands": [30]}}}
+    records = read_text(text, missing_features="keep", **keys)
+    assert records.feature_names == ("x", "job", "age")
+    assert records.levels == (None, ("Nurse", "cook"), ("30 and over", "under 30"))
+    expected = [[1, 0, 1], [np.nan, 1, 0], [3, 0, np.nan], [4, 0, 0]]
+    np.testing.assert_array_equal(records.features, expected)
+    assert records.complete() is records
+    assert read_text(text, missing_features="drop", **keys).complete().keys.to_list() == ["1", "4"]
+    with pytest.raises(InputError, match=r"'age' is missing in 1 record \(keys '3'\).*\"keep\""):
+        read_text(text, **keys)
+
+
+def test_the_names_of_levels_are_in_the_hash(read_text):
+    first, second = (
+        read_text(numbered("job,sex", [f"{job},f"]), features=[], categorical=["job"])
+        for job in ("cook", "nurse")
+    )
+    assert first.input_hash != second.input_hash
+
+
+@pytest.mark.parametrize("count", [1_001, 30_000])
+def test_an_identifier_is_not_a_category(read_text, count):
+    text = numbered("x,sex,account", (f"1,f,A{n}" for n in range(count)))
+    with pytest.raises(InputError, match=r"'account' has .* the limit is 1,000"):
+        read_text(text, categorical=["account"])

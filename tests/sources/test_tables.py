@@ -3,8 +3,10 @@ from datetime import date
 import duckdb
 import pytest
 
+from fairsoft.config import Config
 from fairsoft.errors import InputError
 from fairsoft.location import Location
+from fairsoft.sources import read_records
 from fairsoft.warehouse.connection import connect
 
 PEOPLE = "create table people as select * from (values (2, 20, 'm'), (1, 10, 'f')) t(id, x, sex)"
@@ -181,3 +183,46 @@ def test_a_view_of_a_file_finds_it_beside_the_config(read, tmp_path, monkeypatch
         with connect(Location(str(tmp_path / "warehouse.duckdb")), write=True) as connection:
             connection.execute("create view people as from read_csv('people.csv')")
     assert read(table="people").features.tolist() == [[2.5]]
+
+
+def test_a_comma_in_the_name_of_the_configs_folder(tmp_path):
+    folder = tmp_path / "Smith, Jones"
+    folder.mkdir()
+    (folder / "people.csv").write_text("id,sex,segment\n1,f,a\n")
+    audit = {"query": "from 'people.csv'", "key": "id", "protected": ["sex"]}
+    document = {
+        "warehouse": "w.duckdb",
+        "audits": {"a": audit | {"existing": {"label": "segment"}}},
+    }
+    config = Config.model_validate(document, context={"folder": folder})
+    assert read_records(config, "a", date.today()).keys.to_list() == ["1"]
+
+
+def test_a_query_sees_the_audits_time_zone(read, prepare, database):
+    prepare(
+        """create table t as select n as id, 1 as x, 'f' as sex,
+            timestamptz '2024-03-01 00:30+00' + n * interval '1 hour' as ts
+        from generate_series(0, 47) as series(n)"""
+    )
+    query = "select * from t where ts::date <= $as_of"
+    assert len(read(database, query=query).keys) == 24
+    assert len(read(database, query=query, timezone="America/Los_Angeles").keys) == 32
+
+
+def test_columns_that_are_not_audited_may_have_any_type(read, prepare, database):
+    kinds = ["uuid[]", "numeric[]", "interval[]"]
+    kinds += ["union(a integer, b text)"] if database.file else ["jsonb[]", "point", "tsvector"]
+    prepare(PEOPLE, *(f"alter table people add c{n} {kind}" for n, kind in enumerate(kinds)))
+    assert read(database, table="people").features.tolist() == [[10], [20]]
+    assert read(database, query="select * from people").features.tolist() == [[10], [20]]
+
+
+def test_a_role_needs_only_the_audited_columns(read, postgres):
+    role = postgres.address.rpartition("/")[2]
+    with connect(postgres, write=True) as connection:
+        connection.execute(PEOPLE)
+        connection.execute("alter table people add salary integer")
+        connection.execute(f"create role {role} login password 'secret'")
+        connection.execute(f"grant select (id, x, sex) on people to {role}")
+    source = postgres.address.replace("postgres@", f"{role}:secret@")
+    assert read(source=source, table="people").features.tolist() == [[10], [20]]
