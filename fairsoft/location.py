@@ -1,48 +1,94 @@
-"""Where a database is. Printing a location never shows its password."""
+"""Where a database is, and keeping its secrets. Printing a location never shows its password."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from fairsoft.errors import InputError
 
+DEFAULT_TIMEOUT = 3600
+
+_SCHEME = re.compile(r"(?P<driver>[a-z]\w*)(?:\+[\w+]+)?(?=://)")
 # Stricter than libpq, which takes the tail of a password with a bare @ or / for the host's name.
 _URI = re.compile(
-    r"(?P<scheme>postgres(?:ql)?)://(?:(?P<user>[^:@/?]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)"
+    r"(?P<scheme>[\w+]+)://(?:(?P<user>[^:@/?]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)"
     r"(?:\?(?P<options>[^@]*))?"
 )
+_SQLITE = "sqlite:///"
+# What libpq finds a database by, and the variable that it reads where an address is silent.
+_POSTGRES_PLACE = {
+    "host": "PGHOST",
+    "hostaddr": "PGHOSTADDR",
+    "port": "PGPORT",
+    "dbname": "PGDATABASE",
+    "service": "PGSERVICE",
+}
+
+_SECRET_NAME = (
+    r"(?:pass(?:word|wd|phrase|code)|pwd|secret|token|credentials?|signature|\bsig"
+    r"|(?:api|access|account|private)[_-]?key)"
+)
+_SECRET = re.compile(
+    rf"""
+    (?P<user>://[^\s:/@'"]*:) [^\s'"]+ (?=@)
+    # A quoted value, whose quotes are doubled or escaped if it stands within other quotes.
+    | (?P<keyword>{_SECRET_NAME} (?: ['"]?\s*(?:=>|:=|=|:)\s* | \s+ )) e?
+        (?: ''(?!')(?:\\.|[^'\\])+'' | \\'.*?\\' | '(?:\\.|''|[^'\\])*' | '[^']*'
+        | (?P<tag>\$\w*\$).*?(?P=tag) )
+    | (?P<option>{_SECRET_NAME}= | password\s*=\s* | {_SECRET_NAME}"\s*:\s*(?="))
+        (?: \*\*\*(?=;) | "[^"]*" | \{{[^}}]*\}} | [^\s&'"]+ )
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+
+
+def without_secrets(text: str) -> str:
+    """SQL, an address or a message, with `***` for each password, key and token in it."""
+
+    def masked(secret: re.Match[str]) -> str:
+        if secret["keyword"]:
+            return f"{secret['keyword']}'***'"
+        return f"{secret['user'] or secret['option']}***"
+
+    return _SECRET.sub(masked, text)
 
 
 @dataclass(frozen=True)
 class Location:
-    address: str = field(repr=False)  # a DuckDB file's absolute path, or a PostgreSQL URI
+    address: str = field(repr=False)  # a DuckDB file's absolute path, or a URI
+    # The seconds that it may take over one answer, if there is a limit.
+    timeout: float | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        if self.kind == "postgres" and not _URI.fullmatch(self.address):
+        if self.kind not in ("duckdb", "sqlite") and not _URI.fullmatch(self.address):
             raise InputError(
-                "The PostgreSQL address has a stray @ or /. In a user name or password, write "
+                "The database's address has a stray @ or /. In a user name or password, write "
                 "@ as %40, / as %2F and % as %25."
             )
 
     @classmethod
     def parse(cls, text: str, folder: Path) -> Self:
         """Read a config value. A relative path starts from `folder`."""
-        location = cls(text)
-        if location.kind == "postgres":
-            return location
-        if not text.strip() or "://" in text or "password=" in text:
+        scheme = _SCHEME.match(text)
+        if text.startswith(_SQLITE):
+            text = _SQLITE + str(folder / Path(text.removeprefix(_SQLITE)).expanduser())
+        elif not scheme and text.strip() and "://" not in text and "password=" not in text:
+            text = str(folder / Path(text).expanduser())
+        elif not scheme or re.match(r"(duckdb|sqlite)\b|postgres(ql)?\+", text):
             raise InputError(
-                "A database is the path of a DuckDB file, or postgresql://user@host:port/name."
+                "A database is the path of a DuckDB file, sqlite:///path, or an address such as "
+                "postgresql://user@host:port/name."
             )
-        return cls(str(folder / Path(text).expanduser()))
+        return cls(text, DEFAULT_TIMEOUT)
 
     @property
     def kind(self) -> str:
-        """The name of its dialect."""
-        is_uri = self.address.startswith(("postgresql://", "postgres://"))
-        return "postgres" if is_uri else "duckdb"
+        """The name of its dialect, or else of its ADBC driver."""
+        scheme = _SCHEME.match(self.address)
+        return scheme["driver"].replace("postgresql", "postgres") if scheme else "duckdb"
 
     @property
     def file(self) -> Path | None:
@@ -55,25 +101,39 @@ class Location:
         return self.file is not None and not self.file.exists()
 
     @property
-    def is_postgres(self) -> bool:
-        return self.kind == "postgres"
+    def identity(self) -> str:
+        """Which PostgreSQL database this is, whether address, options or environment say so."""
+        uri = _URI.fullmatch(self.address)
+        assert uri
+        server, _, name = unquote(uri["place"]).rpartition("/")
+        if "/" not in uri["place"]:
+            server, name = name, ""
+        host, port = re.split(r":(?=\d+$)|$", server, maxsplit=1)
+        given = {"host": host, "port": port, "dbname": name, "user": unquote(uri["user"] or "")}
+        given |= parse_qsl(uri["options"] or "")
+        place = {key: given.get(key) or os.environ.get(env) for key, env in _POSTGRES_PLACE.items()}
+        place["port"] = place["port"] or "5432"
+        place["dbname"] = place["dbname"] or given["user"] or os.environ.get("PGUSER")
+        return " ".join(f"{key}={value}" for key, value in place.items() if value)
 
     def without_password(self) -> str:
         """An address that still connects, once the password is given in some other way."""
         uri = _URI.fullmatch(self.address)
-        if uri is None:
+        if uri is None or self.kind == "sqlite":
             return self.address
         user = f"{uri['user']}@" if uri["user"] else ""
         options = [
             option
             for option in (uri["options"] or "").split("&")
-            if "password" not in unquote(option.partition("=")[0])
+            if not re.search(f"(?i){_SECRET_NAME}$", unquote(option.partition("=")[0]))
         ]
         return f"{uri['scheme']}://{user}{uri['place']}?{'&'.join(options)}".removesuffix("?")
 
     def __str__(self) -> str:
         uri = _URI.fullmatch(self.address)
-        return f"postgresql://{uri['place']}" if uri else self.address
+        if uri is None or self.kind == "sqlite":
+            return self.address
+        return f"{'postgresql' if self.kind == 'postgres' else uri['scheme']}://{uri['place']}"
 
 
 # An empty DuckDB database that ends with its connection, for reading files.

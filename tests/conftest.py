@@ -14,7 +14,7 @@ import pytest
 from hypothesis import settings
 
 from fairsoft.location import Location
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 
 os.environ.update(
     DO_NOT_TRACK="1",

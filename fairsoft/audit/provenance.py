@@ -2,7 +2,6 @@
 
 import json
 import platform
-import re
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
@@ -12,27 +11,25 @@ from pydantic_core import to_jsonable_python
 
 from fairsoft.config import Audit
 from fairsoft.errors import FairsoftError
+from fairsoft.location import without_secrets
 
 # Those that can change a result.
 PACKAGES = ("fairsoft", "duckdb", "networkx", "numba", "numpy", "polars", "scikit-learn", "scipy")
-# A password in an address, or as a connection keyword. It stops at the end of a JSON string.
-PASSWORD = re.compile(
-    r"(://[^\s:/@\"]*:)[^\s@\"\\]+(?=@)|(password\s*=\s*)[^\s&'\"\\]+", re.IGNORECASE
-)
 LONGEST_VALUE = 40
 
 
 def made_with(audit: Audit) -> dict[str, str]:
     """The columns `config` and `versions` of a run."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
-    return {"config": _without_passwords(audit.model_dump_json()), "versions": json.dumps(versions)}
+    config = audit.model_copy(update={"query": audit.query and without_secrets(audit.query)})
+    return {"config": config.model_dump_json(), "versions": json.dumps(versions)}
 
 
 def error_message(error: BaseException) -> str:
     """Fit to show and to store."""
     if isinstance(error, FairsoftError):
-        return _without_passwords(str(error))
-    return _without_passwords(f"{type(error).__name__}: {error}".removesuffix(": "))
+        return without_secrets(str(error))
+    return without_secrets(f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
 def changes(previous: Mapping[str, Any], audit: Audit) -> str | None:
@@ -40,6 +37,8 @@ def changes(previous: Mapping[str, Any], audit: Audit) -> str | None:
 
     def leaves(run: Mapping[str, Any]) -> dict[str, Any]:
         settings = _with_defaults(json.loads(run["config"]), audit)
+        # An older run masked fewer secrets.
+        settings["query"] = settings["query"] and without_secrets(settings["query"])
         return dict(_leaves(settings | json.loads(run["versions"])))
 
     before, after = leaves(previous), leaves(made_with(audit))
@@ -74,7 +73,3 @@ def _leaves(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from _leaves(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
-
-
-def _without_passwords(text: str) -> str:
-    return PASSWORD.sub(r"\1\2***", text)

@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from fairsoft.cli.check import check
+from fairsoft.cli.corrections import forget, void
 from fairsoft.cli.demo import demo
 from fairsoft.cli.init import init
 from fairsoft.cli.report import report
@@ -61,6 +62,8 @@ app.command()(run)
 app.command()(serve)
 app.command()(sql)
 app.command()(report)
+app.command()(void)
+app.command()(forget)
 app.command()(sweep)
 app.command()(reproduce)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 
+from fairsoft.atomic import replacing
 from fairsoft.cli.options import DEFAULT_PATH, AsOf, ConfigPath
 from fairsoft.cli.terminal import plain, show, table
 from fairsoft.config import load_config
@@ -113,7 +114,8 @@ def _present(done: "Sweep", output: Path) -> None:
         grid = table(digest.COLUMNS, method.rows, numeric=digest.COLUMNS)
         show("", plain(method.title, "bold"), grid, *filter(None, [method.advice]))
     show("", digest.key(done), *digest.warnings(done), "")
-    output.write_text(sweep_page(done), encoding="utf-8")
+    with replacing(output) as draft:
+        draft.write_text(sweep_page(done), encoding="utf-8")
     show(f"The charts are in {output}.")
 
 

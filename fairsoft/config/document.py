@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,18 +10,22 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
 )
 
 from fairsoft.config.audit import Audit
 from fairsoft.config.fields import Database, FromEnvironment, Table, folder_of
 from fairsoft.errors import InputError, explain, refusal
+from fairsoft.location import DEFAULT_TIMEOUT, Location
 from fairsoft.text import suggestion
 
 DEFAULT_PATH = Path("fairsoft.toml")
 
 
 class Config(Table):
+    # Seconds. The most is what PostgreSQL can be told.
+    source_timeout: float = Field(default=DEFAULT_TIMEOUT, gt=0, le=2_000_000)
     warehouse: Database
     lock_wait: float = Field(default=300, ge=0)  # seconds
     keep_runs: int | None = Field(default=None, ge=1)
@@ -42,6 +47,25 @@ class Config(Table):
             advice = suggestion(name, self.audits) or f"The audits are {list(self.audits)}."
             raise InputError(f"There is no audit named {name!r}. {advice}")
         return self.audits[name]
+
+    @field_validator("warehouse")
+    @classmethod
+    def _takes_results(cls, warehouse: Location, info: ValidationInfo) -> Location:
+        if warehouse.kind not in ("duckdb", "postgres"):
+            raise ValueError(
+                "Results are stored in a DuckDB file or in PostgreSQL. Any other database can be "
+                "an audit's source."
+            )
+        return replace(warehouse, timeout=info.data.get("source_timeout"))
+
+    @field_validator("audits")
+    @classmethod
+    def _timed_sources(cls, audits: dict[str, Audit], info: ValidationInfo) -> dict[str, Audit]:
+        def timed(audit: Audit) -> Audit:
+            source = audit.source and replace(audit.source, timeout=info.data.get("source_timeout"))
+            return audit.model_copy(update={"source": source})
+
+        return {name: timed(audit) for name, audit in audits.items()}
 
     @field_validator("audits")
     @classmethod

@@ -5,6 +5,7 @@ compiler turns the loops that call them into vector instructions.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -21,18 +22,21 @@ Series = tuple[tuple[float, ...], ...]  # coefficients in fours, highest power f
 # threads enter it. Sums may be reordered, but infinities keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
-    "cache": True,
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz"},
 }
 
 
-def kernel(function: Function) -> Function:
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+def kernel(function: Function, **options: Any) -> Function:
+    compiled = numba.njit(**options, **_OPTIONS)(function)
+    # With no folder to write to, as in a read-only install, each process compiles for itself.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
-    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+    return kernel(function, forceinline=True)
 
 
 def _interpolated(function: Callable[..., Any], terms: int, low: float, high: float) -> Series:

@@ -3,6 +3,7 @@
 from datetime import date
 from pathlib import Path
 
+from fairsoft.atomic import replacing
 from fairsoft.config import Config
 from fairsoft.errors import InputError
 from fairsoft.report.charts import balance_png
@@ -33,7 +34,8 @@ def write_report(
     html = page(report)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(html, encoding="utf-8")
+        with replacing(path) as draft:
+            draft.write_text(html, encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
 

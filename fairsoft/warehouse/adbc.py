@@ -1,43 +1,124 @@
-"""The driver for every database but DuckDB, through ADBC."""
+"""The driver for every database but DuckDB, through ADBC's driver manager."""
 
-from collections.abc import Generator, Sequence
+import importlib
+import os
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from importlib.util import find_spec
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 import polars as pl
 import pyarrow as pa
 from adbc_driver_manager import Error, dbapi
-from adbc_driver_postgresql.dbapi import connect  # type: ignore[import-untyped]
 
 from fairsoft.errors import InputError
 from fairsoft.location import Location
-from fairsoft.warehouse.dialects import dialect_of
+from fairsoft.warehouse.dialects import dialect_of, missing_driver, no_answer
+
+Answer = TypeVar("Answer")
 
 # The driver encodes a whole batch before it sends any of it.
 BATCH_ROWS = 100_000
+# Seconds that a server is given to say for itself that time is up, or to take a cancellation.
+GRACE = 0.5
+
+# As it loads, Snowflake's driver would ask each cloud's metadata service where it is running.
+os.environ.setdefault("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
 
 
 class AdbcDriver:
+    """Every call is made on a thread of the connection's own, so that waiting for it can end.
+
+    A server that has stopped answering keeps no time limit that it was given, and a driver that
+    waits for it cannot be interrupted. Such a thread is left behind, and closes what it holds if
+    the call ever returns.
+    """
+
     error: type[Exception] = Error
 
-    def __init__(self, location: Location) -> None:
-        self._adbc = _open(location)
+    def __init__(self, location: Location, timezone: str) -> None:
+        self._location, self._dialect = location, dialect_of(location)
+        self._patience = location.timeout and location.timeout + GRACE
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._is_abandoned = False
+        threading.Thread(target=self._serve, daemon=True).start()
+        try:
+            self._call(lambda: self._open(timezone))
+        except BaseException:
+            self.close()
+            raise
 
     def read(self, sql: str, parameters: Sequence[object]) -> Generator[pa.RecordBatch]:
-        with self._adbc.cursor() as cursor:
-            reader = cursor.execute(sql, tuple(parameters)).fetch_record_batch()
-            yield pa.RecordBatch.from_pylist([], reader.schema)
-            yield from reader
+        batches = self._batches(sql, parameters)
+        try:
+            while (batch := self._call(lambda: next(batches, None))) is not None:
+                yield batch
+        finally:
+            self._clean_up(batches.close)
 
     def columns(self, sql: str) -> list[tuple[str, str]]:
-        with self._adbc.cursor() as cursor:
-            schema = cursor.adbc_execute_schema(sql)
-        return [(field.name, field.metadata[b"POSTGRESQL:type"].decode()) for field in schema]
+        def describe() -> pa.Schema:
+            with self._adbc.cursor() as cursor:
+                if self._dialect.describes:
+                    return cursor.adbc_execute_schema(sql)
+                return cursor.execute(f"{sql} limit 0").fetch_record_batch().schema
+
+        return [(field.name, _type_name(field)) for field in self._call(describe)]
 
     def execute(self, sql: str, parameters: Sequence[object]) -> None:
-        with self._adbc.cursor() as cursor:
-            # Unlike `execute`, this asks for no rows, so the driver does not wrap it in COPY.
-            cursor.executemany(sql, [tuple(parameters)] if parameters else None)
+        def run() -> None:
+            with self._adbc.cursor() as cursor:
+                if parameters:
+                    cursor.executemany(sql, [tuple(parameters)])
+                else:
+                    # This asks for no rows, so PostgreSQL's driver does not wrap it in COPY.
+                    cursor.adbc_statement.set_sql_query(sql)
+                    cursor.adbc_statement.execute_update()
+
+        self._call(run)
 
     def append(self, table: str, frame: pl.DataFrame) -> None:
+        self._call(lambda: self._ingest(table, frame))
+
+    def close(self) -> None:
+        def end() -> None:
+            if hasattr(self, "_adbc"):
+                self._adbc.close()
+
+        self._clean_up(end)
+        self._calls.put(None)
+
+    def _open(self, timezone: str) -> None:
+        name = self._dialect.driver or self._location.kind
+        package = f"adbc_driver_{name}"
+        # A Python package brings its library along. The manager finds others by their manifests.
+        library = importlib.import_module(package)._driver_path() if find_spec(package) else name
+        options = self._dialect.driver_options(self._location, timezone)
+        try:
+            self._adbc = dbapi.connect(library, db_kwargs=options, autocommit=True)
+            return
+        except Error as error:
+            message = " ".join(str(error).split())
+        # Raised out here so that the driver's error, which may quote the address, is not chained.
+        if message.startswith("NOT_FOUND: [Driver Manager]"):
+            raise missing_driver(self._location)
+        raise self._dialect.connection_error(self._location, message)
+
+    def _batches(self, sql: str, parameters: Sequence[object]) -> Generator[pa.RecordBatch]:
+        if self._dialect.guesses_types:
+            yield from _guessed_batches(self._adbc, sql, BATCH_ROWS)
+            return
+        with self._adbc.cursor() as cursor:
+            results = cursor.execute(sql, tuple(parameters) or None)._results
+            assert results
+            # Unlike the public reader, this gives the SQLSTATE of an error after the first rows.
+            yield pa.RecordBatch.from_pylist([], results.reader.schema)
+            yield from results.reader
+
+    def _ingest(self, table: str, frame: pl.DataFrame) -> None:
         schema, _, name = table.rpartition(".")
         stored = self._adbc.adbc_get_table_schema(name, db_schema_filter=schema or None)
         if unknown := sorted(set(frame.columns) - set(stored.names)):
@@ -53,15 +134,64 @@ class AdbcDriver:
         with self._adbc.cursor() as cursor:
             cursor.adbc_ingest(name, rows, mode="append", db_schema_name=schema or None)
 
-    def close(self) -> None:
-        self._adbc.close()
+    def _serve(self) -> None:
+        for answer, function in iter(self._calls.get, None):
+            try:
+                answer.set_result(function())
+            except BaseException as error:
+                answer.set_exception(error)
+
+    def _call(self, function: Callable[[], Answer]) -> Answer:
+        if self._is_abandoned:
+            raise no_answer(self._location)
+        answer: Future[Answer] = Future()
+        self._calls.put((answer, function))
+        try:
+            wait([answer], self._patience)
+        finally:
+            if not answer.done():  # Time is up, or the user has pressed Ctrl-C.
+                self._abandon()
+        if self._is_abandoned:
+            raise no_answer(self._location)
+        return answer.result()
+
+    def _abandon(self) -> None:
+        def cancel() -> None:
+            with suppress(Error, AttributeError):
+                self._adbc.adbc_cancel()
+
+        self._is_abandoned = True
+        cancelling = threading.Thread(target=cancel, daemon=True)
+        cancelling.start()
+        # The connection must not be closed under it.
+        self._calls.put((Future(), cancelling.join))
+        cancelling.join(GRACE)
+
+    def _clean_up(self, function: Callable[[], None]) -> None:
+        done: Future[None] = Future()
+        self._calls.put((done, function))
+        wait([done], 0 if self._is_abandoned else self._patience)
 
 
-def _open(location: Location) -> dbapi.Connection:
-    try:
-        connection: dbapi.Connection = connect(location.address, autocommit=True)
-        return connection
-    except Error as error:
-        message = " ".join(str(error).split())
-    # Raised out here so that the driver's error, which may quote the address, is not chained.
-    raise dialect_of(location).connection_error(location, message)
+def _type_name(field: pa.Field) -> str:
+    """In Arrow's terms, PostgreSQL's money would be a whole number of cents."""
+    return (field.metadata or {}).get(b"POSTGRESQL:type", b"").decode() or str(field.type)
+
+
+def _guessed_batches(sqlite: dbapi.Connection, sql: str, size: int) -> Generator[pa.RecordBatch]:
+    """SQLite's driver takes a column for integers if it is null throughout the first batch, and
+    fails at its first value. So the batch grows until it has a value of each column, or all rows.
+    """
+    # A cursor that ran the statement again would go on from where it was.
+    with sqlite.cursor() as cursor:
+        cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(size)})
+        reader = cursor.execute(sql).fetch_record_batch()
+        first = next(reader, pa.RecordBatch.from_pylist([], reader.schema))
+        nulls = [column.null_count == len(column) for column in first.columns]
+        if len(first) < size or not any(nulls):
+            fields = zip(first.schema, nulls, strict=True)
+            first = first.cast(pa.schema(f.with_type(pa.string()) if n else f for f, n in fields))
+            yield from (first.slice(0, 0), first)
+            yield from reader
+            return
+    yield from _guessed_batches(sqlite, sql, 8 * size)

@@ -1,7 +1,9 @@
 """The one gateway through which all SQL runs, and from which rows come as Polars frames."""
 
+import math
+import re
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -9,8 +11,8 @@ import polars as pl
 import pyarrow as pa
 
 from fairsoft.errors import FairsoftError, InputError
-from fairsoft.location import Location
-from fairsoft.warehouse.dialects import Dialect, dialect_of
+from fairsoft.location import Location, without_secrets
+from fairsoft.warehouse.dialects import dialect_of, missing_driver, no_answer
 from fairsoft.warehouse.duck import DuckDriver, check_is_one_select
 
 if TYPE_CHECKING:
@@ -26,10 +28,9 @@ class Connection:
     A statement that is wrong raises `InputError`, and one that may work later `UnavailableError`.
     """
 
-    def __init__(self, driver: "DuckDriver | AdbcDriver", dialect: Dialect) -> None:
-        self._driver = driver
-        self.dialect = dialect
-        self.is_postgres = dialect.name == "postgres"
+    def __init__(self, driver: "DuckDriver | AdbcDriver", location: Location) -> None:
+        self._driver, self._location = driver, location
+        self.dialect = dialect_of(location)
         self._recovery: Sequence[str] = ()
 
     def batches(self, sql: str, parameters: Sequence[object] = ()) -> Batches:
@@ -42,9 +43,16 @@ class Connection:
         return pl.concat(self.batches(sql, parameters))
 
     def columns(self, relation: str) -> list[tuple[str, str]]:
-        """The name and type of each column of what follows `from`. No row is read."""
+        """The name and type of each column of what follows `from`."""
         with self._errors(sql := f"select * from {relation}"):
-            return self._driver.columns(sql)
+            columns = self._driver.columns(sql)
+        if not self.dialect.guesses_types:
+            return columns
+        # Any column may hold text, of which a cast would make 0.
+        tests = (f"max(typeof({self.dialect.quote(n)}) in ('text', 'blob'))" for n, _ in columns)
+        has_text = self.query(f"select {', '.join(tests)} from {relation}").row(0)
+        types = ["text" if found else "numeric" for found in has_text]
+        return list(zip((name for name, _ in columns), types, strict=True))
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:
         """Run one statement for its effect."""
@@ -72,22 +80,37 @@ class Connection:
             raise
         self.execute("commit")
 
-    def start_reading(self, timezone: str) -> None:
-        self.execute_all(self.dialect.start_reading(timezone))
+    @contextmanager
+    def _snapshot(self, timezone: str) -> Iterator[None]:
+        milliseconds = math.ceil(1000 * (self._location.timeout or 0))
+        self.execute_all(self.dialect.start_reading(timezone, milliseconds))
         self._recovery = self.dialect.recovery
+        try:
+            yield
+        finally:
+            self._try(self.dialect.farewell)
+
+    def _try(self, statements: Sequence[str]) -> None:
+        with suppress(self._driver.error, FairsoftError):
+            for sql in statements:
+                self._driver.execute(sql, ())
 
     @contextmanager
     def _errors(self, sql: str) -> Iterator[None]:
         try:
             yield
         # Arrow reports an error that comes after the first rows as an OSError.
-        except (self._driver.error, OSError) as error:
-            with suppress(self._driver.error, OSError):
-                for statement in self._recovery:
-                    self._driver.execute(statement, ())
+        except (self._driver.error, OSError, pa.ArrowException) as error:
+            self._try(self._recovery)
             state = (getattr(error, "sqlstate", None) or "").strip("\0")
-            translated = self.dialect.statement_error(str(error), state)
-            translated.add_note(f"Statement: {sql}")
+            message, masked = str(error), without_secrets(sql)
+            if masked != sql:
+                # The excerpt that shows where the fault is may begin in the midst of a secret.
+                message = without_secrets(re.split(r"\s+LINE \d+:", message)[0])
+            translated = self.dialect.statement_error(message, state)
+            if re.search("due to statement timeout|exceeded maximum execution time", message):
+                translated = no_answer(self._location)
+            translated.add_note(f"Statement: {masked}")
             raise translated from None
 
 
@@ -99,11 +122,10 @@ def connect(
 
     A reader sees the database as it was at one moment, and its dates and times in `timezone`.
     """
-    with closing(_driver(location, write, wait)) as driver:
-        connection = Connection(driver, dialect_of(location))
-        if not write:
-            connection.start_reading(timezone)
-        yield connection
+    with closing(_driver(location, write, wait, timezone)) as driver:
+        connection = Connection(driver, location)
+        with nullcontext() if write else connection._snapshot(timezone):
+            yield connection
 
 
 def ask(warehouse: Location, sql: str, wait: float) -> pl.DataFrame:
@@ -123,16 +145,16 @@ def ask(warehouse: Location, sql: str, wait: float) -> pl.DataFrame:
     )
 
 
-def _driver(location: Location, write: bool, wait: float) -> "DuckDriver | AdbcDriver":
+def _driver(
+    location: Location, write: bool, wait: float, timezone: str
+) -> "DuckDriver | AdbcDriver":
     if location.kind == "duckdb":
         return DuckDriver(location, write=write, wait=wait)
     try:
         from fairsoft.warehouse.adbc import AdbcDriver
     except ModuleNotFoundError:
-        raise InputError(
-            "PostgreSQL needs a driver that is not installed. Install fairsoft[postgres]."
-        ) from None
-    return AdbcDriver(location)
+        raise missing_driver(location) from None
+    return AdbcDriver(location, timezone)
 
 
 def _to_frame(batch: pa.RecordBatch) -> pl.DataFrame:

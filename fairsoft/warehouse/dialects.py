@@ -6,16 +6,22 @@ A dialect only writes and reads text, so it serves without its driver, as for an
 import math
 import re
 import threading
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import date
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from fairsoft.errors import FairsoftError, InputError, UnavailableError
-from fairsoft.location import Location
+from fairsoft.location import Location, without_secrets
 
 _NAME_PART = re.compile(r'"(?P<exact>(?:[^"]|"")+)"|(?P<bare>[^.]+)')
 _NUMBER_TYPE = re.compile(
     r"u?(tiny|small|big|huge)?int(eger|\d+)?|(decimal\d*|numeric)(\(.*\))?|float\d*|real|double"
 )
+
+# For errors that come without an SQLSTATE.
+_LOST = re.compile(r"connection|no such host|time(d )?out|deadline|unavailable|is locked", re.I)
 
 
 def quoted(*names: str) -> str:
@@ -28,6 +34,9 @@ class Dialect:
 
     name = "standard"
     title = "The database"
+    driver = ""  # its name to ADBC, if fairsoft has an extra that installs it
+    describes = False  # whether the driver can give a statement's columns without running it
+    guesses_types = False  # whether it is values that have types, and not columns
     text_type = "varchar"
     double_type = "double precision"
     reads_files = False  # whether a query can name a file on this machine
@@ -41,6 +50,8 @@ class Dialect:
     confinement: tuple[str, ...] = ()
     # Statements that let a reader go on after an error.
     recovery: tuple[str, ...] = ()
+    # A reader's last statements.
+    farewell: tuple[str, ...] = ()
     # What the writers of one process hold in turn, where the database's own lock does not do.
     writers_turn: AbstractContextManager[object] = nullcontext()
 
@@ -94,8 +105,12 @@ class Dialect:
             return self.as_double(f"cast({sql} as integer)")
         return self.as_double(sql) if self.is_number(type_name) else self.as_text(sql)
 
-    def start_reading(self, timezone: str) -> list[str]:
-        """The first statements on a connection that only reads."""
+    def driver_options(self, location: Location, timezone: str) -> dict[str, str]:
+        """`name+scheme://place` gives the driver `name` the address `scheme://place`."""
+        return {"uri": location.address.removeprefix(f"{location.kind}+")}
+
+    def start_reading(self, timezone: str, timeout: int) -> list[str]:
+        """The first statements on a connection that only reads. `timeout` is in ms, or 0."""
         return []
 
     def start_writing(self, wait: float) -> list[str]:
@@ -103,12 +118,18 @@ class Dialect:
         return []
 
     def connection_error(self, location: Location, message: str) -> FairsoftError:
-        return InputError(f"Cannot connect to {location}. {message}")
+        message = without_secrets(message.replace(location.address, str(location)))
+        if password := urlsplit(location.address).password:
+            message = message.replace(password, "***").replace(unquote(password), "***")
+        if _LOST.search(message):
+            return UnavailableError(f"Cannot reach {location}: {message}")
+        return InputError(f"Cannot connect to {location}: {message}")
 
     def statement_error(self, message: str, state: str) -> FairsoftError:
         """`state` is the SQLSTATE, if the driver gave one."""
         # A lost connection, a conflict, a lack of resources, a lock, a shutdown, an I/O fault.
         passing = state.startswith(("08", "40", "53", "55P03", "57", "58"))
+        passing |= not state and bool(_LOST.search(message))
         return (UnavailableError if passing else InputError)(f"{self.title}: {message}")
 
 
@@ -127,8 +148,11 @@ class DuckDB(Dialect):
             return self.as_double(self.string(repr(float(value))))
         return super().literal(value)
 
-    def start_reading(self, timezone: str) -> list[str]:
-        return [f"set session TimeZone = {self.string(timezone)}"]
+    def start_reading(self, timezone: str, timeout: int) -> list[str]:
+        return [
+            f"set session TimeZone = {self.string(timezone)}",
+            f"set session max_execution_time = {timeout}",
+        ]
 
     def start_writing(self, wait: float) -> list[str]:
         # Left to itself, DuckDB keeps all that it has written in memory as well.
@@ -154,7 +178,7 @@ class DuckDB(Dialect):
             r"|Value with unterminated quote|Invalid unicode|Maximum line size",
             record,
         )
-        passing = start.startswith(("TransactionContext Error", "Out of Memory Error"))
+        passing = re.match("TransactionContext|Out of Memory|.*: Could not (write|fsync)", start)
         return (UnavailableError if passing else InputError)(start + (cause[0] if cause else ""))
 
 
@@ -163,8 +187,12 @@ class PostgreSQL(Dialect):
 
     name = "postgres"
     title = "PostgreSQL"
+    driver = "postgresql"
+    describes = True
     text_type = "text"
     recovery = ("rollback to savepoint ready",)
+    # A pooler throws a connection away if its client leaves within a transaction.
+    farewell = ("rollback",)
     # Any number will do for an advisory lock, if no other program picks it.
     WRITER_LOCK = int.from_bytes(b"fairsoft")
 
@@ -181,10 +209,15 @@ class PostgreSQL(Dialect):
             return self.as_double(f"cast({sql} as numeric)")
         return super().as_number(sql, type_name)
 
-    def start_reading(self, timezone: str) -> list[str]:
+    def driver_options(self, location: Location, timezone: str) -> dict[str, str]:
+        # Arrow takes all text for UTF-8. A pooler keeps this setting apart for each client.
+        return {"uri": _with_options(location.address, {"client_encoding": "utf8"})}
+
+    def start_reading(self, timezone: str, timeout: int) -> list[str]:
         return [
             "begin isolation level repeatable read, read only",
             *self._settings(timezone),
+            *([f"set local statement_timeout = {timeout}"] if timeout else []),
             "savepoint ready",
         ]
 
@@ -223,14 +256,14 @@ class PostgreSQL(Dialect):
     def statement_error(self, message: str, state: str) -> FairsoftError:
         message = message.partition("Query was:")[0]
         reason = re.search(r"(?:ERROR|FATAL): +(.*)", message, re.DOTALL)
-        if not state and "connection" in message:
-            state = "08006"
         return super().statement_error((reason[1] if reason else message).strip(), state)
 
 
 class SQLite(Dialect):
     name = "sqlite"
     title = "SQLite"
+    driver = "sqlite"
+    guesses_types = True
     text_type = "text"
     double_type = "real"
     list_tables = """
@@ -246,10 +279,23 @@ class SQLite(Dialect):
     def literal(self, value: str | float | date | None) -> str:
         return super().literal(value.isoformat() if isinstance(value, date) else value)
 
+    def driver_options(self, location: Location, timezone: str) -> dict[str, str]:
+        path = Path(location.address.removeprefix("sqlite:///"))
+        if not path.is_file():
+            raise InputError(
+                f"The SQLite file {path} does not exist. After sqlite:/// comes a path from the "
+                "config's folder, or a full path, which makes a fourth slash."
+            )
+        return {"uri": f"{path.absolute().as_uri()}?mode=ro"}
+
+    def start_reading(self, timezone: str, timeout: int) -> list[str]:
+        return [f"pragma busy_timeout = {timeout}", "begin"]
+
 
 class Snowflake(Dialect):
     name = "snowflake"
     title = "Snowflake"
+    driver = "snowflake"
 
     def fold(self, word: str) -> str:
         return word.upper()
@@ -257,10 +303,21 @@ class Snowflake(Dialect):
     def string(self, text: str) -> str:
         return super().string(text.replace("\\", "\\\\"))
 
+    def driver_options(self, location: Location, timezone: str) -> dict[str, str]:
+        # The driver hands the server the options that it does not know, as settings of the session.
+        seconds = math.ceil(location.timeout or 0)
+        options = {"timezone": timezone, "statement_timeout_in_seconds": seconds}
+        return {
+            "uri": _with_options(location.address.removeprefix("snowflake://"), options),
+            # Else every whole number, a count too, would arrive as a decimal.
+            "adbc.snowflake.sql.client_option.use_high_precision": "false",
+        }
+
 
 class BigQuery(Dialect):
     name = "bigquery"
     title = "BigQuery"
+    driver = "bigquery"
     text_type = "string"
     double_type = "float64"
 
@@ -269,6 +326,12 @@ class BigQuery(Dialect):
 
     def string(self, text: str) -> str:
         return self._escaped(text, "'")
+
+    def driver_options(self, location: Location, timezone: str) -> dict[str, str]:
+        uri = urlsplit(location.address)
+        options = {"project_id": uri.netloc, "dataset_id": uri.path.strip("/")}
+        options |= parse_qsl(uri.query)
+        return {f"adbc.bigquery.sql.{name}": value for name, value in options.items() if value}
 
     def _escaped(self, text: str, mark: str) -> str:
         escapes = {"\\": "\\\\", mark: f"\\{mark}", "\n": "\\n", "\r": "\\r"}
@@ -280,3 +343,28 @@ DIALECTS = {kind.name: kind() for kind in (DuckDB, PostgreSQL, SQLite, Snowflake
 
 def dialect_of(location: Location) -> Dialect:
     return DIALECTS.get(location.kind, Dialect())
+
+
+def missing_driver(location: Location) -> InputError:
+    dialect = dialect_of(location)
+    if dialect.driver:
+        return InputError(
+            f"{dialect.title} needs a driver that is not installed. "
+            f"Install fairsoft[{dialect.name}]."
+        )
+    return InputError(
+        f"There is no ADBC driver named {location.kind!r}. Check the address, or install "
+        "fairsoft[adbc] and that driver."
+    )
+
+
+def no_answer(location: Location) -> UnavailableError:
+    return UnavailableError(
+        f"{location} did not answer in time. See whether it is locked or overloaded, or raise "
+        "source_timeout."
+    )
+
+
+def _with_options(address: str, options: Mapping[str, object]) -> str:
+    address = address.rstrip("?&")
+    return address + ("&" if "?" in address.rpartition("@")[2] else "?") + urlencode(options)

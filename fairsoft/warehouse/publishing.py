@@ -6,13 +6,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from glob import glob
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 
-from fairsoft.errors import UnavailableError
+from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
 from fairsoft.warehouse.connection import Connection
 from fairsoft.warehouse.schema import RECORDS, format_version, small_tables, upgraded, writing
@@ -22,21 +24,25 @@ logger = logging.getLogger(__name__)
 # Four of DuckDB's row groups: whole ones go straight to disk, and the copy stays small.
 SLICE_ROWS = 4 * 122_880
 
-# Trials are counted apart and dates come first, so that the latest run always keeps its records.
+# Trials and voided runs are counted apart, so that they displace no night.
 PRUNE = """
     delete from fairsoft.assignments
     where run_id in (
         with ranked as (
             select run_id, row_number() over (
-                partition by is_trial order by as_of desc, started_at desc, run_id
+                partition by is_trial, run_id in (select run_id from fairsoft.voids)
+                order by as_of desc, started_at desc, run_id
             ) as place
             from fairsoft.runs
             where status = 'completed'
                 and audit = (select audit from fairsoft.runs where run_id = $1)
         )
         select run_id from ranked where place > $2
+        except select run_id from fairsoft.latest_runs
     )
 """
+# What reading or writing a Parquet file raises.
+FILE_ERRORS = (OSError, pl.exceptions.PolarsError)
 
 
 @dataclass(frozen=True)
@@ -54,33 +60,62 @@ class Results:
 
 
 def publish(warehouse: Location, results: Results, *, wait: float, keep_runs: int | None) -> None:
-    """Store a run, unless it is there already. If the warehouse is unavailable, spool it."""
+    """Store a run, unless it is there already. If the warehouse is unavailable, keep it."""
+    spool = Spool.of(warehouse)
     try:
-        catch_up(warehouse, results, wait=wait, keep_runs=keep_runs)
+        with writing(warehouse, wait) as connection:
+            if not _is_stored(connection, results.run_id):
+                _store(connection, results.run_id, results.parts, keep_runs)
     except UnavailableError as error:
-        spool = Spool.of(warehouse)
-        spool.keep(results)
+        try:
+            spool.keep(results)
+        except FILE_ERRORS as cause:
+            raise UnavailableError(
+                f"{error} Nor could the results be kept in {spool.folder}: {cause}"
+            ) from error
         raise UnavailableError(
             f"{error} The results are kept in {spool.folder}, and the next run publishes them."
         ) from error
+    for path, refusal in _publish_kept(warehouse, wait, keep_runs):
+        # The warehouse has just taken a run, so the fault is in these results.
+        _set_aside(path, ".rejected", "The warehouse rejects", refusal)
 
 
-def catch_up(warehouse: Location, *new: Results, wait: float, keep_runs: int | None) -> None:
-    """In one transaction: migrate the schema, then store the `new` runs and the spooled ones."""
-    spool, published = Spool.of(warehouse), []
-    with writing(warehouse, wait) as connection:
-        for results in new:
-            if not _is_stored(connection, results.run_id):
-                _store(connection, results.run_id, results.parts, keep_runs)
-        for run_id in spool.run_ids():
-            if _is_stored(connection, run_id):
-                published.append(run_id)
-            elif kept := spool.load(run_id):
-                logger.info("Publishing run %s, which was kept in %s", run_id, spool.folder)
-                _store(connection, run_id, kept, keep_runs)
-                published.append(run_id)
-    for run_id in published:
-        spool.discard(run_id)
+def catch_up(warehouse: Location, *, wait: float, keep_runs: int | None) -> None:
+    """Migrate the schema, and store those kept runs that the warehouse takes."""
+    with writing(warehouse, wait):
+        pass
+    _publish_kept(warehouse, wait, keep_runs)
+
+
+def _publish_kept(
+    warehouse: Location, wait: float, keep_runs: int | None
+) -> list[tuple[Path, InputError]]:
+    """Each in its own transaction, so that none stops another. Returns those that are rejected."""
+    spool, rejected = Spool.of(warehouse), []
+    for run_id, path in spool.paths().items():
+        try:
+            with writing(warehouse, wait) as connection:
+                if not _is_stored(connection, run_id):
+                    if not spool.is_for(connection, path):
+                        continue
+                    logger.info("Publishing run %s, which was kept in %s", run_id, path.parent)
+                    _store(connection, run_id, read_kept(path), keep_runs)
+            shutil.rmtree(path, ignore_errors=True)
+        except (UnavailableError, PermissionError) as error:
+            logger.warning("Left the results in %s for a later run. %s", path, error)
+        except FILE_ERRORS as error:
+            _set_aside(path, ".damaged", "Cannot read", error)
+        except InputError as error:
+            rejected.append((path, error))
+    return rejected
+
+
+def _set_aside(path: Path, suffix: str, fault: str, error: Exception) -> None:
+    # If that fails, they stay where they are, and still stop no run.
+    with suppress(OSError):
+        path = path.rename(path.with_name(path.name + suffix))
+    logger.warning("%s the kept results, now in %s: %s", fault, path, error)
 
 
 def _is_stored(connection: Connection, run_id: str) -> bool:
@@ -111,20 +146,36 @@ class Spool:
     """
 
     folder: Path
+    # Format 2 named a server's folder by too little of the address, so others may share this one.
+    shared_folder: Path | None = None
 
     @classmethod
     def of(cls, warehouse: Location) -> Self:
         if warehouse.file:
             return cls(Path(f"{warehouse.file}.pending"))
         state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-        name = hashlib.sha256(str(warehouse).encode()).hexdigest()[:16]
-        return cls(state / "fairsoft" / f"{name}.pending")
+        own, shared = (
+            state / "fairsoft" / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.pending"
+            for name in (warehouse.identity, str(warehouse))
+        )
+        return cls(own, shared)
+
+    @property
+    def folders(self) -> list[Path]:
+        return [folder for folder in (self.shared_folder, self.folder) if folder]
+
+    def paths(self) -> dict[str, Path]:
+        """Each run's folder. Those in a newer format are left for the fairsoft that kept them."""
+        known = set(map(_suffix, range(format_version() + 1)))
+        # Unlike pathlib's, this glob finds nothing in a folder that may not be entered.
+        found = (f / name for f in self.folders for name in sorted(glob("*", root_dir=f)))  # noqa: PTH207
+        return {path.stem: path for path in found if path.suffix in known}
 
     def run_ids(self) -> list[str]:
-        return sorted(self._paths())
+        return sorted(self.paths())
 
     def keep(self, results: Results) -> None:
-        if results.run_id in self._paths():
+        if results.run_id in self.paths():
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(suffix=".partial", dir=self.folder) as scratch:
@@ -137,36 +188,39 @@ class Spool:
                     os.fsync(file.fileno())
             partial.rename(self.folder / (results.run_id + _suffix(format_version())))
 
-    def load(self, run_id: str) -> list[Rows] | None:
-        """None if the files are damaged. They are set aside, so that they stop no later run."""
-        path = self._paths()[run_id]
-        try:
-            return list(_read_kept(path))
-        except PermissionError:
-            logger.warning("Left the results in %s for the user who may read them.", path)
-        except (OSError, pl.exceptions.PolarsError) as error:
-            aside = path.rename(path.with_suffix(".damaged"))
-            logger.warning("Cannot read the kept results, now in %s: %s", aside, error)
-        return None
+    def is_for(self, connection: Connection, path: Path) -> bool:
+        """In the shared folder, a run belongs to the warehouse with the run that it follows."""
+        if path.parent == self.folder:
+            return True
+        previous = kept_run(path).get("previous_run_id")
+        if previous is None or _is_stored(connection, previous):
+            return True
+        logger.warning(
+            "Left the results in %s, which follow a run that this warehouse lacks. If they do "
+            "belong here, move them into %s.",
+            path,
+            self.folder,
+        )
+        return False
 
-    def discard(self, run_id: str) -> None:
-        if path := self._paths().get(run_id):
-            shutil.rmtree(path, ignore_errors=True)
 
-    def _paths(self) -> dict[str, Path]:
-        """Results in a newer format are left for the fairsoft that kept them."""
-        known = set(map(_suffix, range(format_version() + 1)))
-        return {path.stem: path for path in self.folder.glob("*") if path.suffix in known}
+def kept_run(path: Path) -> dict[str, Any]:
+    """The row of `runs` in a folder of kept results."""
+    for file in path.iterdir():
+        if file.name.endswith(".runs.parquet"):
+            return pl.read_parquet(file, glob=False).row(0, named=True)
+    raise FileNotFoundError("They have no row for the table runs.")
 
 
 def _suffix(version: int) -> str:
     return ".run" if version == 2 else f".run{version}"
 
 
-def _read_kept(path: Path) -> Iterator[Rows]:
+def read_kept(path: Path) -> Iterator[Rows]:
     """In today's format: older rows go through the migrations, as if they had been stored."""
     version, older = int(path.suffix.removeprefix(".run") or 2), []
-    for file in sorted(path.iterdir()):
+    kept_run(path)  # Without that, the others would be the rows of no run.
+    for file in sorted(path.glob("[0-9]*.*.parquet")):
         table, frame = file.name.split(".")[1], pl.read_parquet(file, glob=False)
         if table == RECORDS or version == format_version():
             yield Rows(table, frame)

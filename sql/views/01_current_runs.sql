@@ -17,10 +17,11 @@ select distinct on (runs.audit, runs.as_of)
     runs.flow_run_id
 from fairsoft.runs
 where runs.status = 'completed' and not runs.is_trial
+    and runs.run_id not in (select voids.run_id from fairsoft.voids)
 order by runs.audit, runs.as_of, runs.started_at desc, runs.run_id;
 
 comment on view fairsoft.current_runs is
-    'The run that counts for each audit and date: the newest completed one that is no trial.';
+    'The run that counts for each audit and date: the newest completed one that is neither a trial nor void.';
 comment on column fairsoft.current_runs.run_id is
     'Identifies the attempt. A rerun or a retry has a new one.';
 comment on column fairsoft.current_runs.audit is 'The name of the audit in the config.';

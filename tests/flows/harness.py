@@ -14,7 +14,7 @@ import httpx
 import psutil
 
 from fairsoft.location import Location
-from fairsoft.warehouse.database import connect
+from fairsoft.warehouse.connection import connect
 from tests.audit.harness import Site, people
 
 PATIENCE = 240  # seconds

@@ -1,5 +1,7 @@
 import logging
+import os
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -10,30 +12,11 @@ from fairsoft.audit import run as steps
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
 from fairsoft.warehouse import publishing
-from fairsoft.warehouse.publishing import Rows, Spool
+from fairsoft.warehouse.publishing import Results, Rows, Spool
 from fairsoft.warehouse.schema import writing
 from tests.audit.harness import FITTED, Site, night, people
 
 LATEST = ("runs", "metrics", "cluster_metrics", "assignments", "responsibilities")
-
-
-@pytest.fixture(autouse=True)
-def own_spool(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-
-
-@pytest.fixture
-def site(database):
-    site = Site(database)
-    site.load(people())
-    return site
-
-
-@pytest.fixture
-def duck(tmp_path):
-    site = Site(Location(str(tmp_path / "warehouse.duckdb")))
-    site.load(people())
-    return site
 
 
 def latest(site):
@@ -182,3 +165,69 @@ def test_a_wrong_password_is_shown_and_stored_nowhere(duck, postgres, caplog):
     stored = duck.query("select * from fairsoft.runs").rows()
     assert len(stored) == 1
     assert "hunter2" not in repr([errors, stored, caplog.text])
+
+
+@pytest.mark.parametrize("fault", [{"model": "incomplete"}, {"n_groups": "many"}, {"surplus": 1}])
+def test_kept_results_that_the_warehouse_rejects_stop_no_other(site, caplog, fault):
+    spool = Spool.of(site.warehouse)
+    good = site.assessed(1)[1].results
+    spool.keep(Results("0", [*good.parts, Rows("metrics", pl.DataFrame([fault]))]))
+    spool.keep(good)
+    following = site.run(2)
+    assert record_counts(site) == {good.run_id: 600, following.run_id: 600}
+    assert "The warehouse rejects the kept results" in caplog.text
+    assert [path.suffix for path in spool.folder.iterdir()] == [".rejected"]
+
+
+def test_kept_results_wait_while_the_warehouse_takes_no_run_at_all(duck):
+    spool = Spool.of(duck.warehouse)
+    attempt, assessment = duck.assessed()
+    spool.keep(assessment.results)
+    duck.execute("alter table fairsoft.assignments rename label to other")
+    publishing.catch_up(duck.warehouse, wait=0, keep_runs=None)
+    assert spool.run_ids() == [attempt.run_id]
+
+
+def test_each_database_has_its_own_kept_results(monkeypatch):
+    def folder(address, **variables):
+        with monkeypatch.context() as patch:
+            for name in [name for name in os.environ if name.startswith("PG")]:
+                patch.delenv(name)
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            return Spool.of(Location(f"postgresql://{address}")).folder
+
+    alike = [
+        folder("a/db"),
+        folder("me:secret@a:5432/db?sslmode=require", PGHOST="b"),
+        folder("/db?host=a"),
+        folder("db@a"),
+        folder("", PGHOST="a", PGDATABASE="db"),
+    ]
+    others = [
+        folder("/db?host=b"),
+        folder("/db", PGHOST="c"),
+        folder("a/db?port=1"),
+        folder("a/db", PGPORT="2"),
+        folder("a/db?dbname=other"),
+        folder("me@a"),
+        folder("?service=crm"),
+        folder("%2Frun%2Fpostgresql/db"),
+    ]
+    assert len(set(alike)) == 1
+    assert len({*alike, *others}) == 1 + len(others)
+
+
+def test_results_in_a_shared_folder_go_where_their_previous_run_is(postgres, postgres_server):
+    names = [postgres.address.rpartition("/")[2], f"other_{uuid.uuid4().hex}"]
+    Site(postgres).execute(f"create database {names[1]}")
+    ours, theirs = (Site(Location(f"{postgres_server}/?dbname={name}")) for name in names)
+    for site in (ours, theirs):
+        site.load(people())
+        site.run(1)
+    results = ours.assessed(2)[1].results
+    Spool(Spool.of(ours.warehouse).shared_folder).keep(results)
+    assert Spool.of(theirs.warehouse).run_ids() == [results.run_id]
+    theirs.run(3)
+    ours.run(3)
+    assert [results.run_id in record_counts(site) for site in (ours, theirs)] == [True, False]

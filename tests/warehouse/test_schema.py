@@ -1,7 +1,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -139,12 +138,8 @@ def test_the_example_queries(database, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_duckdb_1_4_client_reads_every_view(tmp_path):
-    uv = shutil.which("uv") or pytest.skip("uv is not installed")
-    python = [uv, "run", "--no-project", "--isolated", "--python", sys.executable]
-    python += ["--with", "duckdb==1.4.*", "python", "-c"]
-    if subprocess.run([*python, "import duckdb"], cwd=tmp_path, capture_output=True).returncode:
-        pytest.skip("DuckDB 1.4 cannot be installed")
+def test_a_duckdb_1_4_client_reads_every_view(apart, tmp_path):
+    python = [apart("duckdb==1.4.*") / "python", "-c"]
     site = audit_the_bank(Location(str(tmp_path / "warehouse.duckdb")), tmp_path)
     views = site.column(VIEWS)
     command = [*python, OLD_CLIENT, site.warehouse.address, *views]
@@ -204,8 +199,7 @@ def test_a_warehouse_before_its_first_run_reads_as_empty(database):
     assert database.is_missing or not Site(database).column(VIEWS)
 
 
-def test_results_kept_in_an_older_format_are_migrated_too(database, upgrade, monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+def test_results_kept_in_an_older_format_are_migrated_too(database, upgrade):
     site = Site(database)
     site.load(people())
     attempt, assessment = site.assessed()

@@ -1,3 +1,0 @@
-from fairsoft.errors import explain, noting, refusal
-
-__all__ = ["explain", "noting", "refusal"]

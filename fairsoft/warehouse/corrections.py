@@ -1,0 +1,120 @@
+"""Putting mistakes right: voiding a run, and forgetting records. Each is one logged transaction."""
+
+import getpass
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import polars as pl
+
+from fairsoft.atomic import replacing
+from fairsoft.errors import InputError
+from fairsoft.location import Location
+from fairsoft.warehouse.publishing import FILE_ERRORS, Spool, kept_run
+from fairsoft.warehouse.schema import RECORDS, writing
+
+FORGOTTEN = """
+    fairsoft.assignments
+    where run_id in (select run_id from fairsoft.runs where audit = $1) and row_key = any($2)
+"""
+
+
+@dataclass
+class Erasure:
+    keys: set[str] = field(default_factory=set, repr=False)  # those that were found
+    n_rows: int = 0
+    unreached: list[str] = field(default_factory=list)  # kept files, each with the cause
+
+
+def void(
+    warehouse: Location, run_id: str, reason: str, *, wait: float
+) -> tuple[str, date, str | None]:
+    """Returns the run's audit and date, and the run that now counts for these."""
+    if not (reason := reason.strip()):
+        raise InputError("Give a reason. It is stored with the run.")
+    if warehouse.is_missing:
+        raise InputError(f"The warehouse {warehouse} does not exist, so it has no runs.")
+    with writing(warehouse, wait) as connection:
+        sql = "select audit, as_of, void_note from fairsoft.runs where run_id = $1"
+        found = connection.query(sql, [run_id])
+        if found.is_empty():
+            raise InputError(
+                f"Run {run_id} is not published yet. The next run does that; void it afterwards."
+                if run_id in Spool.of(warehouse).run_ids()
+                else f"There is no run {run_id!r}. The table fairsoft.runs lists the runs."
+            )
+        audit, as_of, note = found.row(0)
+        if note:
+            raise InputError(f"Run {run_id} is void already. {note}")
+        now, user = datetime.now(UTC), _user()
+        log = {"run_id": run_id, "voided_at": now, "voided_by": user, "reason": reason}
+        connection.append("fairsoft.voids", pl.DataFrame([log]))
+        note = f"Voided by {user} on {now:%Y-%m-%d at %H:%M} UTC: {reason}"
+        connection.execute(
+            "update fairsoft.runs set void_note = $2 where run_id = $1", [run_id, note]
+        )
+        sql = "select max(run_id) from fairsoft.current_runs where audit = $1 and as_of = $2"
+        return audit, as_of, connection.query(sql, [audit, as_of]).item()
+
+
+def forget(warehouse: Location, audit: str, keys: Collection[str], *, wait: float) -> Erasure:
+    """Delete the records' rows from all of an audit's runs, stored or kept."""
+    if warehouse.is_missing:
+        raise InputError(f"The warehouse {warehouse} does not exist, so it has no records.")
+    with writing(warehouse, wait) as connection:
+        found = connection.query(f"select row_key from {FORGOTTEN}", [audit, list(keys)])
+        connection.execute(f"delete from {FORGOTTEN}", [audit, list(keys)])
+        erasure = Erasure(set(found["row_key"]), len(found))
+        # Within the writers' turn, so that no kept run is published meanwhile.
+        for file in _kept_records(Spool.of(warehouse), audit, erasure):
+            try:
+                _erase(file, keys, erasure)
+            except FILE_ERRORS as error:
+                erasure.unreached.append(f"{file}: {error}")
+        log = {
+            "audit": audit,
+            "erased_at": datetime.now(UTC),
+            "erased_by": _user(),
+            "n_keys": len(set(keys)),
+            "n_records": len(erasure.keys),
+            "n_rows": erasure.n_rows,
+            "n_unreached": len(erasure.unreached),
+        }
+        connection.append("fairsoft.erasures", pl.DataFrame([log]))
+    return erasure
+
+
+def _kept_records(spool: Spool, audit: str, erasure: Erasure) -> Iterator[Path]:
+    """Also of runs that were set aside, or killed while they were being kept."""
+
+    def note(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            erasure.unreached.append(f"{error.filename}: {error.strerror}")
+
+    for top in spool.folders:
+        for folder, _, names in os.walk(top, onerror=note):
+            try:
+                is_of_audit = kept_run(Path(folder))["audit"] == audit
+            except FILE_ERRORS:
+                is_of_audit = True  # It may be, and it will never be published.
+            if is_of_audit:
+                yield from (Path(folder, n) for n in names if n.endswith(f".{RECORDS}.parquet"))
+
+
+def _erase(file: Path, keys: Collection[str], erasure: Erasure) -> None:
+    rows = pl.read_parquet(file, glob=False)
+    is_forgotten = rows["row_key"].is_in(list(keys))
+    if is_forgotten.any():
+        with replacing(file) as draft:
+            rows.filter(~is_forgotten).write_parquet(draft, compression="lz4")
+        erasure.keys.update(rows["row_key"].filter(is_forgotten))
+        erasure.n_rows += int(is_forgotten.sum())
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"user {os.getuid()}"

@@ -1,0 +1,40 @@
+version: 2
+
+sources:
+  - name: fairsoft
+    schema: fairsoft
+    description: The results of fairness audits. Every column has a comment in the database.
+    tables:
+      - name: latest_runs
+        description: The run that counts for the latest date of each audit.
+        config:
+          loaded_at_field: finished_at
+          freshness:
+            error_after: { count: 36, period: hour }
+        columns:
+          - name: audit
+            data_tests: [unique]
+      - name: current_runs
+        description: The run that counts for each audit and date.
+      - name: latest_metrics
+        description: Each model's worst balance and impact ratio for each attribute.
+      - name: latest_cluster_metrics
+        description: Each group in each cluster.
+      - name: latest_assignments
+        description: Each record's label and responsibilities.
+      - name: latest_responsibilities
+        description: One row for each record and cluster.
+      - name: responsibilities
+        description: One row for each run, model, record and cluster.
+      - name: violations
+        description: The cells that warn or fail in the latest run.
+      - name: price_of_fairness
+        description: What the fair model gains and costs against each baseline.
+      - name: trend
+        description: One row for each audit, date, model and attribute.
+      - name: latest_sweep_metrics
+        description: The newest sweep of each audit.
+      - name: runs
+        description: Every attempt, with trials, failures and voided runs.
+      - name: reasons
+        description: Each run's findings in plain words.

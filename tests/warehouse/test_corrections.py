@@ -1,0 +1,152 @@
+import getpass
+import shutil
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from fairsoft.cli import app
+from fairsoft.errors import InputError
+from fairsoft.warehouse import corrections
+from fairsoft.warehouse.connection import Connection
+from fairsoft.warehouse.publishing import Results, Rows, Spool, publish
+from tests.audit.harness import night
+
+CONFIG = """
+warehouse = '{address}'
+[audits.other]
+table = "people"
+key = "id"
+protected = ["sex"]
+existing = {{ label = "segment" }}
+"""
+KEYS = ["ann's", "bob", "007", "7"]
+
+
+@pytest.fixture
+def fairsoft(database, tmp_path):
+    config = tmp_path / "fairsoft.toml"
+    config.write_text(CONFIG.format(address=database.address))
+    return lambda *words, **options: CliRunner().invoke(
+        app, ["--config", str(config), *words], **options
+    )
+
+
+def results(run_id, audit="people", day=1):
+    """The least that a run with four records stores."""
+    now = datetime.now(UTC)
+    run = {"audit": audit, "as_of": night(day), "is_trial": False, "status": "completed"}
+    run |= {"started_at": now, "finished_at": now, "config": "{}", "versions": "{}"}
+    record = {"model": "existing", "label": 0, "responsibilities": [1.0], "uncertainty": 0.0}
+    records = pl.DataFrame([record | {"row_key": key} for key in KEYS])
+    return Results(run_id, [Rows("runs", pl.DataFrame([run])), Rows("assignments", records)])
+
+
+def store(site, *runs, keep_runs=None):
+    for run in runs:
+        publish(site.warehouse, run, wait=0, keep_runs=keep_runs)
+
+
+def keys_by_run(site):
+    rows = site.query("select run_id, row_key from fairsoft.assignments")
+    return {run_id: set(keys) for run_id, keys in rows.group_by("run_id").agg("row_key").rows()}
+
+
+def test_a_voided_run_stays_on_record_and_stops_counting(site, fairsoft):
+    first, mistake, next_day = site.run(1), site.run(1), site.run(2)
+    began = datetime.now(UTC)
+    assert "No run now counts" in fairsoft("void", next_day.run_id, "--reason", "typo").stdout
+    result = fairsoft("void", mistake.run_id, "--reason", "Ann's extract; wrong")
+    assert f"Run {first.run_id} now counts for 'people' as of 2024-03-01" in result.stdout
+    for view in ("current_runs", "latest_runs", "latest_metrics", "latest_assignments", "trend"):
+        assert set(site.column(f"select run_id from fairsoft.{view}")) == {first.run_id}
+
+    log = "select voided_by, reason, void_note, voided_at from fairsoft.voids join fairsoft.runs"
+    who, why, note, when = site.query(f"{log} using (run_id) order by as_of").row(0)
+    assert (who, why) == (getpass.getuser(), "Ann's extract; wrong")
+    assert began <= when <= datetime.now(UTC)
+    assert note == f"Voided by {who} on {when:%Y-%m-%d at %H:%M} UTC: {why}"
+    baseline = "select previous_run_id from fairsoft.runs where run_id = $1"
+    assert site.column(baseline, site.run(3).run_id) == [first.run_id]
+
+
+def test_a_void_that_makes_no_sense_is_refused(site, fairsoft):
+    store(site, results("a"))
+    Spool.of(site.warehouse).keep(results("kept"))
+    assert fairsoft("void", "a", "--reason", "first").exit_code == 0
+    for run_id, reason, cause in [
+        ("a", "second", "void already. Voided by"),
+        ("b", "why", "no run 'b'"),
+        ("kept", "why", "not published yet"),
+        ("a", " ", "Give a reason"),
+    ]:
+        result = fairsoft("void", run_id, "--reason", reason)
+        assert (result.exit_code, cause in result.stderr) == (2, True)
+    assert site.column("select reason from fairsoft.voids") == ["first"]
+
+
+def test_a_voided_run_takes_no_nights_place_under_retention(site):
+    store(site, results("ahead", day=30))
+    corrections.void(site.warehouse, "ahead", "typo", wait=0)
+    store(site, *(results(f"day {day}", day=day) for day in (1, 2, 3)), keep_runs=2)
+    assert set(keys_by_run(site)) == {"ahead", "day 2", "day 3"}
+
+
+def test_forget_reaches_all_runs_of_one_audit_and_logs_only_counts(site, fairsoft):
+    store(site, results("a"), results("b", day=2), results("c", audit="other"))
+    spool = Spool.of(site.warehouse)
+    for kept in (results("kept", day=3), results("aside"), results("theirs", audit="other")):
+        spool.keep(kept)
+    aside = shutil.move(spool.paths()["aside"], spool.folder / "aside.run.rejected")
+
+    result = fairsoft("--verbose", "forget", "people", "-", input="ann's\r\n007\nnobody\n\n007\n")
+    assert "Forgot 2 records of 'people': 8 rows.\nFound no row for 1 key." in result.stdout
+    log = site.query("select * from fairsoft.erasures").drop("erased_at")
+    assert log.rows() == [("people", getpass.getuser(), 3, 2, 8, 0)]
+    assert not any(key in result.output for key in ("ann", "007", "nobody"))
+
+    left = {"bob", "7"}
+    assert set(pl.read_parquet(aside / "*.assignments.parquet")["row_key"]) == left
+    store(site, results("a"))  # This publishes what was kept.
+    whole = set(KEYS)
+    assert keys_by_run(site) == {"a": left, "b": left, "kept": left, "c": whole, "theirs": whole}
+
+
+def test_forget_does_not_claim_what_it_could_not_reach(site, fairsoft):
+    store(site, results("a"))
+    spool = Spool.of(site.warehouse)
+    spool.keep(results("kept"))
+    (damaged,) = spool.folder.glob("*/*.assignments.parquet")
+    damaged.write_bytes(damaged.read_bytes()[:-10])
+    result = fairsoft("forget", "people", "bob")
+    assert (result.exit_code, str(damaged) in result.stderr) == (2, True)
+    assert site.query("select n_rows, n_unreached from fairsoft.erasures").rows() == [(1, 1)]
+
+
+def test_forget_refuses_a_mistyped_audit_and_makes_no_warehouse(database, fairsoft):
+    result = fairsoft("forget", "othr", "bob")
+    assert (result.exit_code, "Did you mean 'other'?" in result.stderr) == (2, True)
+    if database.file:
+        assert fairsoft("forget", "other", "bob").exit_code == 2
+        assert fairsoft("void", "a", "--reason", "why").exit_code == 2
+        assert database.is_missing
+
+
+def test_no_change_is_made_without_its_log(site, monkeypatch):
+    store(site, results("a"))
+    execute = Connection.execute
+
+    def fail_last(connection, sql, parameters=()):
+        execute(connection, "select nothing" if sql == "commit" else sql, parameters)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "execute", fail_last)
+        with pytest.raises(InputError):
+            corrections.forget(site.warehouse, "people", KEYS, wait=0)
+        with pytest.raises(InputError):
+            corrections.void(site.warehouse, "a", "why", wait=0)
+    assert keys_by_run(site) == {"a": set(KEYS)}
+    assert site.column("select void_note from fairsoft.runs") == [None]
+    logs = "select reason from fairsoft.voids union all select audit from fairsoft.erasures"
+    assert site.column(logs) == []

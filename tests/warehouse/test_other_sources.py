@@ -1,0 +1,206 @@
+"""Sources that cannot take results: the same rows there give the audit that DuckDB gives."""
+
+import sqlite3
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import adbc_driver_sqlite
+import numpy as np
+import polars as pl
+import pytest
+import sqlglot
+from adbc_driver_sqlite.dbapi import connect as connect_sqlite
+from polars.testing import assert_frame_equal
+from pydantic import ValidationError
+from typer.testing import CliRunner
+
+from fairsoft.cli import app
+from fairsoft.config import Config
+from fairsoft.errors import InputError, UnavailableError
+from fairsoft.location import Location
+from fairsoft.sources import read_records
+from fairsoft.warehouse import adbc, connection
+from fairsoft.warehouse.connection import Connection, connect
+from fairsoft.warehouse.dialects import DIALECTS
+from tests.audit.harness import Site, night, people
+
+TYPES = {pl.Int64: "bigint", pl.Float64: "double", pl.String: "text"}
+PEOPLE = people(240).with_columns(
+    sex=pl.when(pl.col("id") % 7 == 0).then(pl.lit("F ")).when(pl.col("id") > 9).then("sex"),
+    age=20 + pl.col("id") % 41,
+    p=pl.col("id") / 241,
+    q=1 - pl.col("id") / 241,
+)
+AUDITS = {
+    "labels": {"protected": ["sex", "age"], "recode": {"age": {"bands": [40]}}, "features": ["x"]},
+    "probabilities": {"existing": {"probabilities": ["p", "q"]}, "features": ["x", "y"]},
+    "query": {"table": None, "query": "select * from people where $as_of > '2024-02-29' -- ;"},
+}
+
+
+def creation(frame):
+    columns = ", ".join(f"{name} {TYPES[kind]}" for name, kind in frame.schema.items())
+    rows = ", ".join(str(row).replace("None", "null") for row in frame.rows())
+    return [f"create table people ({columns})", f"insert into people values {rows}"]
+
+
+def sqlite_file(path, statements):
+    with closing(sqlite3.connect(path)) as client:
+        client.executescript(";".join(statements))
+    return f"sqlite:///{path}"
+
+
+@pytest.fixture(scope="module")
+def sqlite(tmp_path_factory):
+    return sqlite_file(tmp_path_factory.mktemp("sqlite") / "a b?#@%.db", creation(PEOPLE))
+
+
+@pytest.fixture(scope="module")
+def snowflake(apart, serving):
+    programs = apart("fakesnow[server]==0.12.*", "snowflake-connector-python<5")
+    with serving(programs / "uvicorn", "fakesnow.server:app") as port:
+        address = f"snowflake://me:hunter2@127.0.0.1:{port}/crm/public?account=a&protocol=http"
+        Site(Location(address)).execute(*creation(PEOPLE))
+        yield address
+
+
+@pytest.fixture
+def bigquery(tmp_path, monkeypatch):
+    """No server: sqlglot reads each statement as BigQuery's, and DuckDB runs its translation."""
+    stand_in = Site(Location(str(tmp_path / "bigquery.duckdb")))
+    stand_in.load(PEOPLE)
+
+    def translated(sql):
+        return sqlglot.transpile(sql, "bigquery", "duckdb", unsupported_level="RAISE")[0]
+
+    class Translator(connection.DuckDriver):
+        def read(self, sql, parameters):
+            return super().read(translated(sql), parameters)
+
+        def columns(self, sql):
+            return super().columns(translated(sql))
+
+    monkeypatch.setattr(
+        adbc, "AdbcDriver", lambda *_: Translator(stand_in.warehouse, write=False, wait=0)
+    )
+    return "bigquery://project/crm"
+
+
+@pytest.fixture
+def manifest(tmp_path, monkeypatch):
+    """A driver that fairsoft has never heard of, installed as ADBC's own tools would."""
+    library = adbc_driver_sqlite._driver_path()
+    (tmp_path / "homemade.toml").write_text(f"[Driver]\nshared = '{library}'\n")
+    monkeypatch.setenv("ADBC_DRIVER_PATH", str(tmp_path))
+    sqlite_file(tmp_path / "plain.db", creation(PEOPLE))
+    return f"homemade+file://{tmp_path}/plain.db"
+
+
+def results(site, outcome):
+    sql = "select * exclude (run_id) from fairsoft.{} where run_id = $1 order by all"
+    tables = "cluster_metrics", "profiles", "assignments"
+    return [site.query(sql.format(table), outcome.run_id) for table in tables]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "audit"),
+    [
+        *((kind, audit) for kind in ("sqlite", "snowflake", "bigquery") for audit in AUDITS),
+        ("manifest", "labels"),
+    ],
+)
+def test_the_same_audit_as_from_duckdb(request, duck, monkeypatch, kind, audit):
+    source, fetched, batches = request.getfixturevalue(kind), [], Connection.batches
+
+    def counting(connection, *arguments):
+        for batch in batches(connection, *arguments):
+            fetched.append(0 if connection.dialect.name == "duckdb" else len(batch))
+            yield batch
+
+    monkeypatch.setattr(Connection, "batches", counting)
+    duck.load(PEOPLE)
+    for store_records in (True, False):
+        fetched.clear()
+        keys = AUDITS[audit] | {"store_records": store_records, "trial": True}
+        expected, found = (results(duck, duck.run(source=s, **keys)) for s in (None, source))
+        assert len(expected[0]) >= 4
+        for frames in zip(found, expected, strict=True):
+            assert_frame_equal(*frames, rel_tol=1e-9)
+        assert (sum(fetched) >= len(PEOPLE)) if store_records else (0 < sum(fetched) < 30)
+    assert "hunter2" not in repr(duck.query("select * from fairsoft.runs").rows())
+
+
+def test_sqlite_values_are_read_whatever_their_columns_claim(duck, tmp_path, monkeypatch):
+    monkeypatch.setattr(adbc, "BATCH_ROWS", 10)
+    source = sqlite_file(
+        tmp_path / "loose.db",
+        [
+            *creation(PEOPLE),
+            "update people set sex = null, x = null where id < 100",
+            "update people set y = 'n/a' where id = 200",
+            "update people set age = 30.5 where id = 200",
+        ],
+    )
+    keys = {"features": ["x", "y", "age"], "missing_features": "drop", "store_records": False}
+    config = duck.config(source=source, **keys)
+    records = read_records(config, "people", night(1))
+    x, y, age = records.features[records.keys.cast(int).arg_sort()].T
+    assert np.isnan(x[:100]).all()
+    assert x[100:].tolist() == PEOPLE["x"][100:].to_list()
+    assert (np.flatnonzero(np.isnan(y)).tolist(), age[200]) == ([200], 30.5)
+    assert records.attributes[0].n_unknown == 100
+
+
+def test_sqlite_is_only_read_and_its_lock_is_not_waited_for_long(tmp_path):
+    address = sqlite_file(tmp_path / "a.db", creation(PEOPLE))
+    with connect(Location(address)) as reader, pytest.raises(InputError, match="readonly"):
+        reader.execute("delete from people")
+    # Within one process, only the same copy of SQLite sees a lock.
+    with connect_sqlite(str(tmp_path / "a.db"), autocommit=True) as loader, loader.cursor() as lock:
+        lock.execute("begin exclusive")
+        with pytest.raises(UnavailableError), connect(Location(address, timeout=0.1)) as reader:
+            reader.columns("people")
+    with pytest.raises(InputError, match="does not exist"), connect(Location(f"{address}x")):
+        pass
+    assert [path.name for path in tmp_path.iterdir()] == ["a.db"]
+
+
+def test_init_writes_a_config_that_finds_sqlite(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sqlite_file(tmp_path / "crm.db", creation(PEOPLE))
+    result = CliRunner().invoke(app, ["init", "sqlite:///crm.db"])
+    assert (result.exit_code, "No problems found" in result.stdout) == (0, True), result.output
+
+
+def test_an_address_becomes_its_drivers_options():
+    address = "bigquery://my-project/crm?location=EU"
+    assert DIALECTS["bigquery"].driver_options(Location(address), "UTC") == {
+        "adbc.bigquery.sql.project_id": "my-project",
+        "adbc.bigquery.sql.dataset_id": "crm",
+        "adbc.bigquery.sql.location": "EU",
+    }
+    location = Location("snowflake://me:hunter2@account/crm?token=hunter2&role=reader")
+    options = DIALECTS["snowflake"].driver_options(replace(location, timeout=9.5), "Asia/Tokyo")
+    assert options["uri"].endswith("reader&timezone=Asia%2FTokyo&statement_timeout_in_seconds=10")
+    assert str(location) == "snowflake://account/crm"
+    assert location.without_password() == "snowflake://me@account/crm?role=reader"
+
+
+@pytest.mark.parametrize(
+    ("address", "remedy"),
+    [
+        ("snowflake://me@127.0.0.1:1/crm?account=a", r"Install fairsoft\[snowflake\]"),
+        ("unheard://127.0.0.1:1/crm", "no ADBC driver named 'unheard'"),
+    ],
+)
+def test_a_missing_driver_is_named(monkeypatch, address, remedy):
+    monkeypatch.setitem(sys.modules, "adbc_driver_snowflake", None)
+    with pytest.raises(InputError, match=remedy), connect(Location(address)):
+        pass
+
+
+def test_results_go_to_no_other_database(sqlite):
+    with pytest.raises(ValidationError, match="DuckDB file or in PostgreSQL"):
+        Config(warehouse=sqlite)
