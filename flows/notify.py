@@ -11,6 +11,7 @@ import httpx
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.events import emit_event
 from pydantic import SecretStr
+from pydantic_core import to_jsonable_python
 
 from fairsoft.audit.run import Outcome
 from fairsoft.audit.verdicts import Verdict
@@ -55,7 +56,7 @@ def alert(outcome: Outcome, webhook: SecretStr | None) -> None:
 def _payloads(outcome: Outcome) -> Iterator[dict[str, Any]]:
     if outcome.trial:
         return
-    facts = asdict(outcome) | {"as_of": outcome.as_of.isoformat()}
+    facts = to_jsonable_python(asdict(outcome))
     # Chat services show the field named text.
     if event := EVENTS.get(outcome.verdict):
         yield {"event": event, "text": " ".join([headline(outcome), *outcome.reasons[:1]])} | facts

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from datetime import date
+from typing import TYPE_CHECKING, Any, Self
 
-from fairsoft.audit import history
-from fairsoft.audit.history import Baseline, Drift
-from fairsoft.audit.reasons import Reason, explain
-from fairsoft.audit.verdicts import Judgement, Verdict, judge, overall
+import numpy as np
+import polars as pl
+
+from fairsoft.audit import drift, history
+from fairsoft.audit.history import ABSENT, Baseline, Previous
+from fairsoft.audit.reasons import Reason, explain, verdict_of
+from fairsoft.audit.verdicts import Judgement, Verdict, judge
+from fairsoft.audit.wholeness import find_doubts
 from fairsoft.config import Audit
 from fairsoft.errors import FairsoftError
 from fairsoft.numerics.blocks import Floats, Ints
@@ -27,33 +32,62 @@ class Findings:
     """About one model. Its verdict rests on the tally alone."""
 
     tally: Tally
-    segmentation: Segmentation | None = None  # None if the source did the counting
-    fit: Model | None = None  # None unless the run fitted it
+    records: Records | None = None  # None, like the segmentation, if the source did the counting
+    segmentation: Segmentation | None = None
+    fit: Model | None = None  # None unless the run fitted it, to the complete records
     aligned_by: str | None = None
+    lineages: list[str] | None = None  # for each cluster, if not its name
     judgements: list[Judgement] = field(default_factory=list)
-    drift: list[Drift] = field(default_factory=list)
     reasons: list[Reason] = field(default_factory=list)
+    drift: list[dict[str, Any]] = field(default_factory=list)  # its rows of `drift`
+    falls: pl.DataFrame = field(default_factory=pl.DataFrame)  # and of `cell_drift`
 
     @property
     def labels(self) -> Ints | None:
-        return None if self.segmentation is None else self.segmentation.labels
+        """For each of the source's records, with ABSENT for those that a fit left out."""
+        if self.records is None or self.segmentation is None:
+            return None
+        if len(self.segmentation.labels) == len(self.records.keys):
+            return self.segmentation.labels
+        labels = np.full(len(self.records.keys), ABSENT, np.int16)
+        labels[self.records.is_complete] = self.segmentation.labels
+        return labels
+
+    @property
+    def clusters(self) -> pl.DataFrame:
+        """Its rows of `clusters`."""
+        tally = self.tally
+        return pl.DataFrame(
+            {
+                "cluster": np.arange(len(tally.clusters)),
+                "cluster_name": tally.clusters,
+                "lineage": self.lineages or tally.clusters,
+                "mass": tally.mass,
+                "share": tally.mass / tally.n_records,
+                "n_records": tally.counts,
+            }
+        )
+
+    @property
+    def cells(self) -> pl.DataFrame:
+        """Its rows of `cluster_metrics`."""
+        return pl.concat(judgement.cells for judgement in self.judgements)
 
     @property
     def verdict(self) -> Verdict:
-        return overall(reason.verdict for reason in self.reasons if reason.verdict)
+        return verdict_of(self.reasons)
 
     def verdict_by(self, attribute: str) -> Verdict:
-        return overall(r.verdict for r in self.reasons if r.verdict and r.attribute == attribute)
+        return verdict_of(each for each in self.reasons if each.attribute in (attribute, None))
 
     def renumbered(self, order: Ints, aligned_by: str) -> Self:
         """The old cluster `order[k]` as cluster k. A user's segment takes its name along."""
-        tally = self.tally.reordered(order)
-        if self.fit is None:
-            segmentation = self.segmentation and self.segmentation.reordered(order)
-            return type(self)(tally, segmentation, None, aligned_by)
-        fit = self.fit.reordered(order)
-        tally = replace(tally, clusters=self.tally.clusters)
-        return type(self)(tally, fit.segmentation, fit, aligned_by)
+        tally, fit = self.tally.reordered(order), self.fit and self.fit.reordered(order)
+        if fit:
+            tally = replace(tally, clusters=self.tally.clusters)
+            return type(self)(tally, self.records, fit.segmentation, fit, aligned_by)
+        segmentation = self.segmentation and self.segmentation.reordered(order)
+        return type(self)(tally, self.records, segmentation, None, aligned_by)
 
 
 def audited_model(audit: Audit) -> str:
@@ -62,6 +96,7 @@ def audited_model(audit: Audit) -> str:
 
 def examine(
     audit: Audit,
+    as_of: date,
     source: Records | Census,
     fits: dict[str, Model],
     baseline: Baseline | None,
@@ -72,30 +107,18 @@ def examine(
     """Findings for each model that the run has, in the order of `MODELS`."""
     found: dict[str, Findings] = {}
     for name, findings in _tallied(source, fits):
-        previous = baseline.models.get(name) if baseline else None
-        findings = _numbered(findings, previous, found, source.feature_names)
-        rounded = name == "fair" and audit.model is not None and audit.model.min_balance > 0
-        judgements = judge(findings.tally, audit, rounded=rounded)
-        reasons = explain(name, findings.tally, judgements, audit)
-        if findings.fit is not None:
-            _check_guarantee(findings.fit, judgements)
-            reasons += _convergence(name, findings.fit)
-
-        drift = []
-        if baseline and previous:
-            # The other models are there for comparison, and their ups and downs should wake nobody.
-            watched = name == audited_model(audit) and not trial
-            allowed = audit.thresholds.max_balance_drop
-            drift = history.measure_drift(
-                previous, findings.tally, findings.labels, judgements, allowed if watched else None
-            )
-            since = baseline.run["as_of"]
-            reasons += [
-                history.drift_reason(each, allowed, since, changes)
-                for each in drift
-                if each.is_alert
-            ]
-        found[name] = replace(findings, judgements=judgements, drift=drift, reasons=reasons)
+        previous, renames = baseline.models.get(name) if baseline else None, {}
+        if previous and findings.fit is None:
+            renames = history.find_renames(previous, findings.tally, findings.labels)
+            previous = previous.renamed(renames)
+        findings = _judged(name, _numbered(findings, previous, found, source.feature_names), audit)
+        if previous:
+            rows = drift.drift_rows(previous, findings.tally, findings.labels, findings.judgements)
+            findings = replace(findings, drift=list(rows))
+        # The other models are there for comparison, and their ups and downs should wake nobody.
+        if name == audited_model(audit):
+            findings = _watched(findings, audit, as_of, baseline, renames, changes, trial=trial)
+        found[name] = findings
     return found
 
 
@@ -103,20 +126,18 @@ def _tallied(source: Records | Census, fits: dict[str, Model]) -> Iterator[tuple
     if isinstance(source, Census):
         yield "existing", Findings(source.tally)
         return
-
-    def of(segmentation: Segmentation, fit: Model | None = None) -> Findings:
-        tally = Tally.of(segmentation, source.attributes, source.features)
-        return Findings(tally, segmentation, fit)
-
     if source.existing is not None:
-        yield "existing", of(source.existing)
-    for name, fit in fits.items():
-        yield name, of(fit.segmentation, fit)
+        yield "existing", Findings(source.census().tally, source, source.existing)
+    if fits:
+        complete = source.complete()
+        for name, fit in fits.items():
+            tally = Tally.of(fit.segmentation, complete.attributes, complete.features)
+            yield name, Findings(tally, source, fit.segmentation, fit)
 
 
 def _numbered(
     findings: Findings,
-    previous: history.Previous | None,
+    previous: Previous | None,
     found: dict[str, Findings],
     feature_names: tuple[str, ...],
 ) -> Findings:
@@ -131,6 +152,45 @@ def _numbered(
         return findings
     name, last = next(reversed(found.items()))
     return findings.renumbered(history.matching_order(overlap(last, findings)), name)
+
+
+def _judged(name: str, findings: Findings, audit: Audit) -> Findings:
+    rounded = name == "fair" and audit.model is not None and audit.model.min_balance > 0
+    judgements = judge(findings.tally, audit, rounded=rounded)
+    reasons = explain(name, findings.tally, judgements, audit)
+    if findings.fit is not None:
+        _check_guarantee(findings.fit, judgements)
+        reasons += _convergence(name, findings.fit)
+    return replace(findings, judgements=judgements, reasons=reasons)
+
+
+def _watched(
+    findings: Findings,
+    audit: Audit,
+    as_of: date,
+    baseline: Baseline | None,
+    renames: dict[str, str],
+    changes: str | None,
+    *,
+    trial: bool,
+) -> Findings:
+    """With the doubts about the data, and the cells that fell."""
+    model, tally, thresholds = audited_model(audit), findings.tally, audit.thresholds
+    cells, nights, lineages, falls = findings.cells, None, None, pl.DataFrame()
+    reasons = list(findings.reasons)
+    if baseline:
+        lineages = history.find_lineages(baseline.nights, tally.clusters, renames, as_of)
+        nights = history.in_tonights_names(baseline.nights, tally, lineages)
+    if nights and not trial:
+        falls = drift.find_falls(cells, nights.cells, thresholds, refitted=model == "fair")
+        moved_share = findings.drift[0]["moved_share"] if findings.drift else None
+        allowed = thresholds.max_balance_drop
+        reasons += drift.fall_reasons(model, falls, allowed, moved_share, changes)
+    for old, new in renames.items():
+        message = f'Segment "{old}" is taken to have been renamed "{new}", and keeps its history.'
+        reasons.append(Reason(None, "input", message))
+    doubts = find_doubts(audit, model, as_of, findings.clusters, cells, nights)
+    return replace(findings, lineages=lineages, falls=falls, reasons=[*doubts, *reasons])
 
 
 def overlap(first: Findings, second: Findings) -> Floats:

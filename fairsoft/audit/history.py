@@ -1,28 +1,30 @@
-"""Tonight against the previous run: numbering clusters alike, and measuring what moved."""
+"""The earlier nights that tonight is compared with, and how their clusters match tonight's."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from scipy.optimize import linear_sum_assignment
 
-from fairsoft.audit.reasons import Reason
-from fairsoft.audit.verdicts import Judgement, Verdict
 from fairsoft.config import Config
 from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.numerics.segmentation import best_order, crosstab
 from fairsoft.numerics.tally import Moments, Tally
-from fairsoft.text import TOLERANCE
+from fairsoft.text import column_key
 from fairsoft.warehouse import history
 from fairsoft.warehouse.connection import connect
+from fairsoft.warehouse.history import Nights
 from fairsoft.warehouse.schema import reading
 
 ABSENT = -1
 # Shared records decide a match only if they are this share of the records or more.
 ENOUGH_SHARED = 0.2
+# A segment that went and one that came are the same if they differ in at most this share.
+SAME_SEGMENT = 0.2
 
 
 @dataclass(frozen=True)
@@ -32,48 +34,60 @@ class Previous:
     names: tuple[str, ...]
     shares: Floats  # (clusters,) of all records
     labels: Ints | None  # (this run's records,) or ABSENT; None if records cannot be matched
-    profiles: pl.DataFrame  # its rows of `profiles`
+    cells: pl.DataFrame  # its rows of `cluster_metrics`
+    profiles: pl.DataFrame  # and of `profiles`
     balances: dict[str, float | None]  # soft, for each attribute's name
+
+    def renamed(self, renames: dict[str, str]) -> Self:
+        return replace(self, names=tuple(renames.get(name, name) for name in self.names))
+
+    def shares_records(self) -> bool:
+        return self.labels is not None and bool(np.mean(self.labels != ABSENT) >= ENOUGH_SHARED)
 
 
 @dataclass(frozen=True)
 class Baseline:
     run: dict[str, Any]  # the previous run's row of `runs`
     models: dict[str, Previous]
+    nights: Nights  # of the audited model, up to the previous run
 
 
 def read_baseline(
     config: Config,
     audit: str,
     as_of: date,
+    audited: str,
     keys: pl.Series | None,
     required_hash: str | None,
 ) -> Baseline | None:
-    """The current run of the latest earlier date.
+    """None on the first night.
 
-    Its labels are matched to `keys`, unless its input lacks a `required_hash`.
+    The previous labels are matched to `keys`, unless their input lacks a `required_hash`.
     """
     with reading(config.warehouse, config.lock_wait) as connection:
-        run_id = history.latest_run_id(connection, audit, before=as_of)
-        if run_id is None:
+        nights = history.read_nights(connection, audit, audited, before=as_of)
+        if nights is None:
             return None
-        stored = history.read_run(connection, run_id)
+        stored = history.read_run(connection, nights.runs["run_id"][0])
 
     def previous(model: str) -> Previous:
         clusters, metrics = stored.clusters.filter(model=model), stored.metrics.filter(model=model)
         labels = None
         if keys is not None and required_hash in (None, stored.run["input_hash"]):
             with connect(config.warehouse, wait=config.lock_wait) as connection:
-                labels = _match_labels(keys, history.read_labels(connection, run_id, model))
+                before = history.read_labels(connection, stored.run["run_id"], model)
+            labels = _match_labels(keys, before)
         return Previous(
             tuple(clusters["cluster_name"]),
             clusters["share"].to_numpy(),
             labels,
+            stored.cluster_metrics.filter(model=model),
             stored.profiles.filter(model=model),
             dict(metrics.select("attribute", "soft_balance").iter_rows()),
         )
 
-    return Baseline(stored.run, {model: previous(model) for model in stored.models["model"]})
+    models = {model: previous(model) for model in stored.models["model"]}
+    return Baseline(stored.run, models, nights)
 
 
 def _match_labels(keys: pl.Series, previous: pl.DataFrame) -> Ints | None:
@@ -84,6 +98,84 @@ def _match_labels(keys: pl.Series, previous: pl.DataFrame) -> Ints | None:
     if matched.null_count() == len(matched):
         return None
     return matched.fill_null(ABSENT).to_numpy().astype(np.int16)
+
+
+def find_renames(previous: Previous, tally: Tally, labels: Ints | None) -> dict[str, str]:
+    """The new name of each segment that has one, by its old name.
+
+    A name that went and one that came are one segment if they are spelled alike or hold the same
+    records. Where records cannot be matched, it takes about as many of each group.
+    """
+    went = [old for old, name in enumerate(previous.names) if name not in tally.clusters]
+    came = [new for new, name in enumerate(tally.clusters) if name not in previous.names]
+    if not went or not came:
+        return {}
+    if labels is not None and previous.labels is not None and previous.shares_records():
+        pairs = crosstab(previous.labels, labels, (len(previous.names), len(tally.clusters)))
+        either = np.add.outer(pairs.sum(axis=1), pairs.sum(axis=0))
+        difference = 1 - 2 * pairs / np.maximum(either, 1)
+    else:
+        difference = _difference_in_groups(previous, tally)
+    spellings = ([column_key(name) for name in each] for each in (previous.names, tally.clusters))
+    difference[np.equal.outer(*map(np.array, spellings))] = -1
+    # Beyond the limit all pairs are equally unrelated, so none can displace a true one.
+    difference = np.where(difference <= SAME_SEGMENT, difference, 1)[np.ix_(went, came)]
+    return {
+        previous.names[went[old]]: tally.clusters[came[new]]
+        for old, new in zip(*linear_sum_assignment(difference), strict=True)
+        if difference[old, new] <= SAME_SEGMENT
+    }
+
+
+def _difference_in_groups(previous: Previous, tally: Tally) -> Floats:
+    """(old, new) clusters: the gaps between their counts of each group, over their mean size."""
+    shape = len(previous.names), len(tally.clusters)
+    gaps, sizes = np.zeros(shape), np.zeros(shape)
+    for sums in tally.attributes:
+        for group, now in zip(sums.groups, sums.counts[:UNKNOWN], strict=True):
+            before = previous.cells.filter(attribute=sums.attribute, group_name=group)["n_records"]
+            if not before.is_empty():
+                gaps += np.abs(np.subtract.outer(before.to_numpy(), now))
+                sizes += np.add.outer(before.to_numpy(), now) / 2
+    return np.asarray(np.divide(gaps, sizes, out=np.ones(shape), where=sizes > 0))
+
+
+def find_lineages(
+    nights: Nights, names: Sequence[str], renames: dict[str, str], as_of: date
+) -> list[str]:
+    """What identifies each of tonight's clusters through renames: at first, its name."""
+    latest = nights.clusters.unique("cluster_name", keep="first", maintain_order=True)
+    known = dict(latest.select("cluster_name", "lineage").iter_rows())
+    inherited = {new: known[old] for old, new in renames.items() if old in known}
+    last_night = nights.clusters.filter(pl.col("as_of") == pl.col("as_of").max())["cluster_name"]
+    inherited |= {name: known[name] for name in names if name in last_night}
+
+    def fresh(name: str) -> str:
+        lineage = known.get(name, name)
+        return f"{name} ({as_of})" if lineage in inherited.values() else lineage
+
+    return [inherited.get(name) or fresh(name) for name in names]
+
+
+def in_tonights_names(nights: Nights, tally: Tally, lineages: Sequence[str]) -> Nights:
+    """Renamed segments under their latest names, and groups in their latest case."""
+    latest = nights.clusters.unique("lineage", keep="first", maintain_order=True)
+    names = dict(latest.select("lineage", "cluster_name").iter_rows())
+    names |= dict(zip(lineages, tally.clusters, strict=True))
+    cluster_name = pl.col("lineage").replace(names).alias("cluster_name")
+    group_name = pl.col("group_name")
+    for sums in tally.attributes:
+        spellings = {group.lower(): group for group in sums.groups}
+        respelled = pl.col("group_name").str.to_lowercase().replace_strict(spellings, default=None)
+        is_missed = (pl.col("attribute") == sums.attribute) & ~pl.col("group_name").is_in(
+            sums.groups
+        )
+        group_name = pl.coalesce(pl.when(is_missed).then(respelled), group_name)
+    return replace(
+        nights,
+        clusters=nights.clusters.with_columns(cluster_name),
+        cells=nights.cells.with_columns(cluster_name, group_name=group_name),
+    )
 
 
 def follow_previous(
@@ -101,9 +193,8 @@ def follow_previous(
     same_name = np.equal.outer(np.array(previous.names), np.array(tally.clusters))
     if by_name and same_name.any():
         return matching_order(same_name.astype(np.float64)), "names"
-    before = previous.labels
-    if before is not None and labels is not None and np.mean(before != ABSENT) >= ENOUGH_SHARED:
-        return matching_order(crosstab(before, labels, same_name.shape)), "records"
+    if labels is not None and previous.labels is not None and previous.shares_records():
+        return matching_order(crosstab(previous.labels, labels, same_name.shape)), "records"
     if set(feature_names) & set(previous.profiles["feature"]):
         return matching_order(_likeness(previous, tally.features, feature_names)), "profiles"
     return None
@@ -129,53 +220,3 @@ def _likeness(previous: Previous, moments: Moments, feature_names: Sequence[str]
                 distance += (gaps / scales[position]) ** 2
     # An empty cluster has no profile, and takes the id that the others leave.
     return -np.nan_to_num(distance, nan=np.nanmax(distance) + 1)
-
-
-@dataclass(frozen=True)
-class Drift:
-    """A row of `drift`."""
-
-    attribute: str
-    previous_balance: float | None
-    balance_drop: float | None
-    is_alert: bool
-    n_shared: int
-    moved_share: float | None
-    size_shift: float
-
-
-def measure_drift(
-    previous: Previous,
-    tally: Tally,
-    labels: Ints | None,
-    judgements: Sequence[Judgement],
-    max_drop: float | None,
-) -> list[Drift]:
-    """Clusters are compared by name. Without a `max_drop`, nothing is an alert."""
-    n_shared, moved_share = 0, None
-    if previous.labels is not None and labels is not None:
-        moved = np.not_equal.outer(np.array(previous.names), np.array(tally.clusters))
-        pairs = crosstab(previous.labels, labels, moved.shape)
-        n_shared, moved_share = int(pairs.sum()), float(pairs[moved].sum() / pairs.sum())
-    growth = Counter(dict(zip(tally.clusters, tally.mass / tally.n_records, strict=True)))
-    growth.subtract(dict(zip(previous.names, previous.shares, strict=True)))
-    size_shift = float(sum(map(abs, growth.values())) / 2)
-
-    def compare(now: Judgement) -> Drift:
-        before = previous.balances[now.attribute]
-        drop = before - now.soft.balance if before is not None and now.judged.any() else None
-        is_alert = drop is not None and max_drop is not None and drop > max_drop + TOLERANCE
-        return Drift(now.attribute, before, drop, is_alert, n_shared, moved_share, size_shift)
-
-    return [compare(now) for now in judgements if now.attribute in previous.balances]
-
-
-def drift_reason(drift: Drift, allowed: float, since: date, changes: str | None) -> Reason:
-    message = (
-        f"Balance by {drift.attribute} was {drift.previous_balance:.3f} on {since} and has fallen "
-        f"by {drift.balance_drop:.3f}, more than the {allowed:g} allowed."
-    )
-    if drift.moved_share is not None:
-        message += f" Of the records in both runs, {drift.moved_share:.1%} moved."
-    message += f" Also changed: {changes}." if changes else " Settings and versions are unchanged."
-    return Reason(Verdict.WARN, "drift", message, drift.attribute)

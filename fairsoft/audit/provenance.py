@@ -4,7 +4,7 @@ import json
 import platform
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -32,16 +32,16 @@ def error_message(error: BaseException) -> str:
     return without_secrets(f"{type(error).__name__}: {error}".removesuffix(": "))
 
 
-def changes(previous: Mapping[str, Any], audit: Audit) -> str | None:
-    """The settings and versions that differ from those in a `previous` row of `runs`."""
+def changes(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> str | None:
+    """The settings and versions that differ between two rows of `runs`."""
 
     def leaves(run: Mapping[str, Any]) -> dict[str, Any]:
-        settings = _with_defaults(json.loads(run["config"]), audit)
+        settings = _with_defaults(json.loads(run["config"]), Audit)
         # An older run masked fewer secrets.
         settings["query"] = settings["query"] and without_secrets(settings["query"])
         return dict(_leaves(settings | json.loads(run["versions"])))
 
-    before, after = leaves(previous), leaves(made_with(audit))
+    before, after = leaves(earlier), leaves(later)
     found = [
         _change(name, json.dumps(before.get(name)), json.dumps(after.get(name)))
         for name in before | after
@@ -50,14 +50,16 @@ def changes(previous: Mapping[str, Any], audit: Audit) -> str | None:
     return "; ".join(found) or None
 
 
-def _with_defaults(stored: dict[str, Any], table: BaseModel) -> dict[str, Any]:
+def _with_defaults(stored: dict[str, Any], table: type[BaseModel]) -> dict[str, Any]:
     """A key that did not exist when settings were `stored` had, in effect, its default."""
     filled = dict(stored)
-    for name, field in type(table).model_fields.items():
+    for name, field in table.model_fields.items():
         if name not in stored and not field.is_required():
             filled[name] = to_jsonable_python(field.get_default(call_default_factory=True))
-        elif isinstance(inner := getattr(table, name), BaseModel) and stored.get(name):
-            filled[name] = _with_defaults(stored[name], inner)
+        elif isinstance(stored.get(name), dict) and get_origin(field.annotation) is not dict:
+            for kind in field.annotation, *get_args(field.annotation):
+                if isinstance(kind, type) and issubclass(kind, BaseModel):
+                    filled[name] = _with_defaults(stored[name], kind)
     return filled
 
 

@@ -1,28 +1,44 @@
 """Judgements in plain words. An attribute's verdict is that of its reasons together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import polars as pl
 
-from fairsoft.audit.verdicts import Judgement, Verdict
+from fairsoft.audit.verdicts import Judgement, Verdict, clearest_first, overall
 from fairsoft.config import Audit
 from fairsoft.models import MODELS
 from fairsoft.numerics.tally import Tally
-from fairsoft.text import ratio
+from fairsoft.text import TOLERANCE, counted, ratio
 
-# How many cells or groups are named before the rest are only counted.
+# How many cells get a reason of their own before the rest are only counted.
 NAMED_CELLS = 2
-NAMED_GROUPS = 5
 
 
 @dataclass(frozen=True)
 class Reason:
     verdict: Verdict | None  # None for a note
-    kind: Literal["disparity", "drift", "coverage", "convergence", "input"]
+    kind: Literal["disparity", "drift", "data", "coverage", "convergence", "input"]
     message: str
     attribute: str | None = None
+
+
+def verdict_of(reasons: Iterable[Reason]) -> Verdict:
+    """That of the evidence, unless the data is in doubt.
+
+    A doubt turns a pass into a warning, and one that is as grave as insufficient data overrules a
+    warning too. A fail stands: it is proven on the records that are there.
+    """
+    evidence: list[Verdict] = []
+    doubts: list[Verdict] = []
+    for reason in reasons:
+        if reason.verdict:
+            (doubts if reason.kind in ("data", "input") else evidence).append(reason.verdict)
+    verdict = overall(evidence)
+    if verdict != Verdict.FAIL and Verdict.INSUFFICIENT in doubts:
+        return Verdict.INSUFFICIENT
+    return Verdict.WARN if doubts and verdict == Verdict.PASS else verdict
 
 
 def explain(
@@ -35,7 +51,8 @@ def explain(
             f"The {model} model gives all records one label, so that says nothing of fairness."
         )
         # A single cluster would pass any comparison of groups.
-        passes_unearned = len(tally.clusters) == 1 and any(j.judged.any() for j in judgements)
+        is_single = (tally.mass > TOLERANCE * tally.mass.sum()).sum() == 1
+        passes_unearned = is_single and any(each.judged.any() for each in judgements)
         reasons.append(Reason(Verdict.WARN if passes_unearned else None, "coverage", message))
     return reasons
 
@@ -55,6 +72,11 @@ def place(model: str, cluster_name: str) -> str:
     return f'segment "{cluster_name}"' if MODELS[model].unit == "segment" else cluster_name
 
 
+def listed(items: Sequence[str], separator: str = ", ", most: int = 5) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more
+
+
 def _by_attribute(model: str, judgement: Judgement, audit: Audit) -> Iterator[Reason]:
     name = judgement.attribute
     if not judgement.judged.any():
@@ -72,7 +94,7 @@ def _by_attribute(model: str, judgement: Judgement, audit: Audit) -> Iterator[Re
         )
         yield Reason(Verdict.PASS, "disparity", message, name)
     else:
-        yield from _shortfalls(model, name, short)
+        yield from _shortfalls(model, judgement, short)
     if not judgement.judged.all():
         message = (
             f"Too small to judge by {name}, with under {audit.min_group_size:,} records: "
@@ -81,20 +103,21 @@ def _by_attribute(model: str, judgement: Judgement, audit: Audit) -> Iterator[Re
         yield Reason(Verdict.WARN, "coverage", message, name)
 
 
-def _shortfalls(model: str, attribute: str, cells: pl.DataFrame) -> Iterator[Reason]:
-    """The worst cells of the gravest kind. The last of them also counts the others."""
-    verdict = min(map(Verdict, cells["verdict"]), key=list(Verdict).index)
-    named = cells.filter(verdict=verdict.value).sort("balance", "balance_high").head(NAMED_CELLS)
-    messages = [_describe(model, cell) for cell in named.iter_rows(named=True)]
+def _shortfalls(model: str, judgement: Judgement, cells: pl.DataFrame) -> Iterator[Reason]:
+    """The clearest cells of the gravest kind. The last of them also counts the others."""
+    name, sums, cells = judgement.attribute, judgement.sums, clearest_first(cells)
+    verdict = Verdict(cells["verdict"][0])
+    named = cells.filter(verdict=verdict.value).head(NAMED_CELLS)
+    known = f"the {counted(sums.sizes.sum())} of known {name}"
+    population = known if sums.n_unknown else "all records"
+    messages = [_describe(model, cell, population) for cell in named.iter_rows(named=True)]
     if len(cells) > len(named):
-        messages[-1] += (
-            f" In all, {len(cells)} pairs of cluster and group by {attribute} fall short."
-        )
+        messages[-1] += f" In all, {len(cells)} pairs of cluster and group by {name} fall short."
     for message in messages:
-        yield Reason(verdict, "disparity", message, attribute)
+        yield Reason(verdict, "disparity", message, name)
 
 
-def _describe(model: str, cell: dict[str, Any]) -> str:
+def _describe(model: str, cell: dict[str, Any], population: str) -> str:
     measure = cell["measure"]
     by_label = measure.startswith("hard_")
     share = cell["hard_share" if by_label else "share"]
@@ -102,7 +125,7 @@ def _describe(model: str, cell: dict[str, Any]) -> str:
     return (
         f'{"By label, g" if by_label else "G"}roup "{cell["group_name"]}" ({cell["attribute"]}) is '
         f"{share:.1%} of {place(model, cell['cluster_name'])} and "
-        f"{cell['population_share']:.1%} of all records. Its "
+        f"{cell['population_share']:.1%} of {population}. Its "
         f"{measure.removeprefix('hard_').replace('_', ' ')} there is {ratio(cell[measure])} "
         f"({ratio(cell[f'{measure}_low'])} to {ratio(cell[f'{measure}_high'])}), under "
         f"{cell['threshold']:g}"
@@ -117,5 +140,4 @@ def _unjudged(judgement: Judgement) -> str:
         for group, size, judged in zip(sums.groups, sums.sizes, judgement.judged, strict=True)
         if not judged
     ]
-    more = f" and {len(groups) - NAMED_GROUPS} more" if len(groups) > NAMED_GROUPS else ""
-    return ", ".join(groups[:NAMED_GROUPS]) + more
+    return listed(groups)

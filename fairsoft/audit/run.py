@@ -18,7 +18,7 @@ from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, Literal, cast
 from zoneinfo import ZoneInfo
 
-from fairsoft.audit import provenance
+from fairsoft.audit import provenance, standing
 from fairsoft.audit.findings import Findings, audited_model, examine
 from fairsoft.audit.history import Baseline, read_baseline
 from fairsoft.audit.reasons import Reason, unknown_notes
@@ -62,10 +62,14 @@ class Outcome:
     trial: bool
     status: Literal["completed", "failed"]
     verdict: Verdict | None = None  # None if the run failed
-    reasons: tuple[str, ...] = ()  # for the verdict, the gravest first, drift alerts included
+    reasons: tuple[str, ...] = ()  # for the verdict, the gravest first, alerts included
     drift_alerts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # worth knowing, but without bearing on the verdict
-    error: str | None = None
+    error: str | None = None  # in a completed run, why the fits for comparison are missing
+    data_alerts: tuple[str, ...] = ()  # doubts that the data is whole
+    is_new: bool | None = None  # whether the night before had another verdict, or there is none
+    verdict_since: date | None = None
+    standing: tuple[str, ...] = ()  # new or old, in words, and what else qualifies the verdict
 
     @property
     def exit_status(self) -> int:
@@ -138,8 +142,17 @@ def work(
 
     source = call(count if attempt.audit.is_counted else read, attempt)
     baseline = call(recall, attempt, source)
-    fits = cluster(source) if attempt.audit.model else {}
-    return cast(Assessment, call(assess, attempt, source, fits, baseline))
+    fit_error = None
+    if attempt.audit.model:
+        try:
+            return cast(Assessment, call(assess, attempt, source, cluster(source), baseline))
+        except Exception as error:
+            if attempt.audit.existing is None:
+                raise
+            # The fits are only there for comparison, so the user's verdict does not go with them.
+            logger.debug("The fit failed", exc_info=error)
+            fit_error = provenance.error_message(error)
+    return cast(Assessment, call(assess, attempt, source, {}, baseline, fit_error))
 
 
 def worst_exit_status(outcomes: Iterable[Outcome]) -> int:
@@ -154,8 +167,7 @@ def begin(config: Config, request: Request) -> Attempt:
     as_of = request.as_of or now.astimezone(ZoneInfo(audit.timezone)).date()
     if not request.trial and (as_of - now.date()).days > MOST_DAYS_AHEAD:
         raise InputError(
-            f"{as_of} is over a year ahead, and its run would hide every night's until then. "
-            "Correct the date, or make the run a trial."
+            f"{as_of} is over a year ahead. Correct the date, or make the run a trial."
         )
     return Attempt(secrets.token_hex(8), request, config, audit, as_of, now)
 
@@ -188,10 +200,11 @@ def recall(attempt: Attempt, source: Records | Census) -> Baseline | None:
     except UnavailableError:
         # Someone who is reading a DuckDB file may well be gone by the time the results are ready.
         logger.info("Cannot write to %s yet", config.warehouse)
+    name, audited = attempt.request.audit, audited_model(attempt.audit)
     keys = source.keys if isinstance(source, Records) else None
     # Without a key, row 7 is the same record as before only if nothing has changed.
     required_hash = source.input_hash if attempt.audit.key is None else None
-    return read_baseline(config, attempt.request.audit, attempt.as_of, keys, required_hash)
+    return read_baseline(config, name, attempt.as_of, audited, keys, required_hash)
 
 
 def prepare(attempt: Attempt, records: Records) -> Problem:
@@ -202,6 +215,7 @@ def prepare(attempt: Attempt, records: Records) -> Problem:
         raise InputError(
             f"Audit {attempt.request.audit!r} needs features and a model table to fit clusters."
         )
+    records = records.complete()
     return Problem.of(records.features, records.attributes, audit.model, audit.min_group_size)
 
 
@@ -221,13 +235,19 @@ def combine(problem: Problem, members: Sequence[Member]) -> dict[str, Model]:
 
 
 def assess(
-    attempt: Attempt, source: Records | Census, fits: dict[str, Model], baseline: Baseline | None
+    attempt: Attempt,
+    source: Records | Census,
+    fits: dict[str, Model],
+    baseline: Baseline | None,
+    fit_error: str | None = None,
 ) -> Assessment:
     audit, audited = attempt.audit, audited_model(attempt.audit)
     logger.info("Judging %s", attempt.request.audit)
-    changes = provenance.changes(baseline.run, audit) if baseline else None
-    found = examine(audit, source, fits, baseline, changes, trial=attempt.request.trial)
-    verdict, reasons = found[audited].verdict, _in_reading_order(source, found, audited)
+    changes = provenance.changes(baseline.run, attempt.row()) if baseline else None
+    found = examine(
+        audit, attempt.as_of, source, fits, baseline, changes, trial=attempt.request.trial
+    )
+    verdict, reasons = found[audited].verdict, _in_reading_order(source, found, audited, fit_error)
     details = list(findings_rows(audit, source, found))
     run = attempt.row() | {
         "status": "completed",
@@ -238,6 +258,7 @@ def assess(
         "input_hash": source.input_hash,
         "previous_run_id": baseline and baseline.run["run_id"],
         "changes": changes,
+        "error": fit_error,
     }
     reason_rows = (
         {
@@ -251,12 +272,21 @@ def assess(
         for position, (model, reason) in enumerate(reasons)
     )
     own = [reason for model, reason in reasons if model == audited and reason.verdict]
+    nights = baseline.nights if baseline else None
+    since = standing.verdict_since(run, nights)
+    cells = found[audited].cells.join(found[audited].clusters["cluster", "lineage"], on="cluster")
+    blind = [each.soft.balance for each in found["blind"].judgements] if fits else []
     outcome = attempt.outcome(
         "completed",
         verdict=verdict,
         reasons=tuple(reason.message for reason in own),
         drift_alerts=tuple(reason.message for reason in own if reason.kind == "drift"),
         notes=tuple(reason.message for _, reason in reasons if reason.verdict is None),
+        error=fit_error,
+        data_alerts=tuple(reason.message for reason in own if reason.kind == "data"),
+        is_new=since == attempt.as_of,
+        verdict_since=since,
+        standing=tuple(standing.describe(run, cells, nights, blind)),
     )
     parts = rows("runs", [run]), rows("reasons", reason_rows), *details
     return Assessment(outcome, Results(attempt.run_id, parts))
@@ -296,17 +326,21 @@ def is_kept(attempt: Attempt) -> bool:
 
 
 def _in_reading_order(
-    source: Records | Census, found: dict[str, Findings], audited: str
+    source: Records | Census, found: dict[str, Findings], audited: str, fit_error: str | None
 ) -> list[tuple[str | None, Reason]]:
     """Each reason with its model: the audited one's, the notes on the input, then the others'."""
 
     def of(model: str) -> list[tuple[str | None, Reason]]:
-        ordered = sorted(found[model].reasons, key=lambda r: (*Verdict, None).index(r.verdict))
+        order = found[model].verdict, *Verdict, None
+        ordered = sorted(found[model].reasons, key=lambda reason: order.index(reason.verdict))
         return [(model, reason) for reason in ordered]
 
     messages = list(source.notes)
     if source.n_dropped:
-        messages.append(f"Rows left out for missing features: {source.n_dropped:,}.")
+        but = ", though the existing segmentation is judged on all" if audited == "existing" else ""
+        messages.append(f"Rows left out of fits for missing features{but}: {source.n_dropped:,}.")
+    if fit_error:
+        messages.append(f"No clusterings could be fitted for comparison. {fit_error}")
     notes = [Reason(None, "input", message) for message in messages]
     notes += unknown_notes(found[audited].tally)
     others = [pair for model in found if model != audited for pair in of(model)]
@@ -318,7 +352,7 @@ def _warn_of_doubtful_date(attempt: Attempt) -> None:
     as_of = attempt.as_of
     days_ahead = (as_of - attempt.started_at.date()).days
     if days_ahead > 1 and not attempt.request.trial:
-        logger.warning("This run is dated ahead, so it stays the latest until %s.", as_of)
+        logger.warning("This run is dated ahead, to %s.", as_of)
     if days_ahead < -1 and "$as_of" not in (attempt.audit.query or ""):
         logger.warning("The source takes no $as_of, so today's rows will stand for %s.", as_of)
 

@@ -11,11 +11,11 @@ import polars as pl
 from scipy.optimize import linear_sum_assignment
 
 from fairsoft.audit.findings import Findings, overlap
-from fairsoft.audit.verdicts import Judgement
+from fairsoft.audit.verdicts import Judgement, clearest_first
 from fairsoft.config import Audit
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.segmentation import Segmentation
-from fairsoft.numerics.tally import Moments, Tally
+from fairsoft.numerics.tally import Moments
 from fairsoft.sources.records import Census, Records
 from fairsoft.warehouse.publishing import Rows
 
@@ -40,14 +40,16 @@ def findings_rows(
     for name, findings in found.items():
         parts = [
             rows("models", [_model(findings) | _price(findings, found.get("fair"))]),
-            Rows("clusters", _clusters(findings.tally)),
+            Rows("clusters", findings.clusters),
             rows("metrics", (_metrics(findings, each, audit) for each in findings.judgements)),
-            *(Rows("cluster_metrics", each.cells) for each in findings.judgements),
-            rows("drift", map(asdict, findings.drift)),
+            Rows("cluster_metrics", findings.cells),
+            rows("drift", _drift(findings)),
+            Rows("cell_drift", findings.falls),
             Rows("profiles", _profiles(findings.tally.features, source.feature_names)),
         ]
-        if audit.store_records and isinstance(source, Records) and findings.segmentation:
-            parts.append(Rows("assignments", _assignments(source.keys, findings.segmentation)))
+        if audit.store_records and (records := findings.records) and findings.segmentation:
+            keys = records.keys.filter(records.is_complete) if findings.fit else records.keys
+            parts.append(Rows("assignments", _assignments(keys, findings.segmentation)))
         if findings.fit is not None:
             parts += _members(findings.fit, findings.judgements, source.feature_names)
         for part in parts:
@@ -102,18 +104,6 @@ def _assignments(keys: pl.Series, segmentation: Segmentation) -> pl.DataFrame:
     )
 
 
-def _clusters(tally: Tally) -> pl.DataFrame:
-    return pl.DataFrame(
-        {
-            "cluster": np.arange(len(tally.clusters)),
-            "cluster_name": tally.clusters,
-            "mass": tally.mass,
-            "share": tally.mass / tally.n_records,
-            "n_records": tally.counts,
-        }
-    )
-
-
 def _metrics(findings: Findings, judgement: Judgement, audit: Audit) -> Row:
     name, sums = judgement.attribute, judgement.sums
     worst = judgement.cells.drop_nulls("balance_high").sort("balance", maintain_order=True)
@@ -133,7 +123,13 @@ def _metrics(findings: Findings, judgement: Judgement, audit: Audit) -> Row:
         "n_small_groups": int((sums.sizes < audit.min_group_size).sum()),
         "n_unknown": sums.n_unknown,
         "verdict": findings.verdict_by(name).value,
+        "measure": clearest_first(judgement.cells)["measure"].first(),
     }
+
+
+def _drift(findings: Findings) -> Iterator[Row]:
+    fallen = {fall["attribute"] for fall in findings.falls.iter_rows(named=True)}
+    return (row | {"is_alert": row["attribute"] in fallen} for row in findings.drift)
 
 
 def _profiles(moments: Moments, feature_names: Sequence[str]) -> pl.DataFrame:
@@ -147,7 +143,7 @@ def _profiles(moments: Moments, feature_names: Sequence[str]) -> pl.DataFrame:
             "overall_mean": np.tile(moments.total().means[0], n_clusters),
             "overall_deviation": np.tile(np.sqrt(moments.within + moments.between), n_clusters),
         }
-    )
+    ).drop_nans("overall_mean")
 
 
 def _proxies(judgement: Judgement, feature_names: Sequence[str]) -> Iterator[Row]:
@@ -159,6 +155,8 @@ def _proxies(judgement: Judgement, feature_names: Sequence[str]) -> Iterator[Row
     variances = moments.within + moments.between
     strengths = np.sqrt(moments.between / np.where(variances > 0, variances, 1))
     for feature, strength, means in zip(feature_names, strengths, moments.means.T, strict=True):
+        if np.isnan(means).all():
+            continue
         yield {
             "attribute": judgement.attribute,
             "feature": feature,

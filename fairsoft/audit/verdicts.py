@@ -15,9 +15,12 @@ from fairsoft.config import Audit, Thresholds
 from fairsoft.numerics import fairness
 from fairsoft.numerics.blocks import Bools, Floats
 from fairsoft.numerics.groups import UNKNOWN, judged_groups
-from fairsoft.numerics.intervals import Sums, balance_bounds, impact_bounds
+from fairsoft.numerics.intervals import Sums, balance_bounds, effective_sizes, impact_bounds
 from fairsoft.numerics.tally import GroupSums, Tally
 from fairsoft.text import TOLERANCE
+
+# The columns that identify a cell among those of one model.
+CELL = ["attribute", "cluster_name", "group_name"]
 
 
 class Verdict(StrEnum):
@@ -60,6 +63,8 @@ def judge(tally: Tally, audit: Audit, *, rounded: bool = False) -> list[Judgemen
             "group_size": sums.sizes[:, None],
             "population_share": sums.sizes[:, None] / sums.sizes.sum(),
             "mass": soft.mass,
+            "rate": soft.mass / soft.sizes,
+            "effective_size": effective_sizes(soft, soft),
             "n_records": hard.mass.astype(np.int64),
             **_measures(soft, judged, risk),
             **{f"hard_{name}": values for name, values in by_label.items()},
@@ -110,6 +115,16 @@ def decide(cells: pl.DataFrame, thresholds: Thresholds, *, rounded: bool = False
         measure=measure,
         threshold=measure.replace_strict(limits, default=None, return_dtype=pl.Float64),
     )
+
+
+def clearest_first(cells: pl.DataFrame) -> pl.DataFrame:
+    """By verdict, and then by the most that a cell's ratios may be.
+
+    A tiny cell can be far off by chance, so its estimate alone does not bring it to the front.
+    """
+    most = pl.min_horizontal(pl.col("^.*_high$")).round(6)
+    gravity = pl.col("verdict").cast(pl.Enum(Verdict))
+    return cells.sort(gravity, most, pl.col("balance").round(6), maintain_order=True)
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:

@@ -1,4 +1,4 @@
-"""The demo's generated bank: a wage gap, segments that follow income, and one change of policy."""
+"""The demo's generated bank: a wage gap, and segments that switch from savings to income."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -22,9 +22,8 @@ STAGES = np.array(
         [0.20, 70, 34_000, 42_000],
     ]
 )
-STANDARD_INCOME = 32_000
-PREMIUM_INCOME = 52_000
-RAISED_PREMIUM_INCOME = 68_000
+# What it takes to be "standard", and "premium".
+BARS = {"savings": (9_000, 32_000), "income": (30_000, 50_000)}
 
 CREATE = """
     create table bank.customers (
@@ -40,14 +39,15 @@ def generate_customers(nights: Sequence[date]) -> pl.DataFrame:
     everyone = _people(random, N_CUSTOMERS + NEW_EACH_NIGHT * len(nights))
     snapshots = []
     for index, night in enumerate(nights):
-        premium = RAISED_PREMIUM_INCOME if night == nights[-1] else PREMIUM_INCOME
+        basis = "income" if night == nights[-1] else "savings"
+        standard, premium = BARS[basis]
         snapshots.append(
             everyone.slice(index * NEW_EACH_NIGHT, N_CUSTOMERS).with_columns(
                 night=night,
                 savings=(pl.col("savings") * random.lognormal(0, 0.01, N_CUSTOMERS)).round(),
-                segment=pl.when(pl.col("income") >= premium)
+                segment=pl.when(pl.col(basis) >= premium)
                 .then(pl.lit("premium"))
-                .when(pl.col("income") >= STANDARD_INCOME)
+                .when(pl.col(basis) >= standard)
                 .then(pl.lit("standard"))
                 .otherwise(pl.lit("basic")),
             )
@@ -73,6 +73,6 @@ def _people(random: np.random.Generator, count: int) -> pl.DataFrame:
             "region": random.choice(["north", "south", "west"], count, p=[0.4, 0.35, 0.25]),
             "age": np.maximum(random.normal(age, 7), 18).round(),
             "income": (income * pay).round(-2),
-            "savings": savings * pay * random.lognormal(0, 0.35, count),
+            "savings": savings * random.lognormal(0, 0.35, count),
         }
     )

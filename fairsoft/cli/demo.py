@@ -48,13 +48,13 @@ max_balance_drop = 0.05
 '''
 
 NEXT_STEPS = """
-The demo's segments are unfair on purpose: they follow income, and women earn less. On the last
-night the bank raised the bar for "premium", which is the drift above. Try next:
+On the last night the bank began to segment by income in place of savings, and its women earn
+less. That is the new failure above. Try next:
 
   cd {folder}
-  fairsoft sql "select as_of, soft_balance, is_alert from fairsoft.trend
-                where is_audited and attribute = 'sex' order by as_of"
-  fairsoft sql "select model, cluster_name, group_name, balance from fairsoft.violations"
+  fairsoft sql "select as_of, verdict, is_new from fairsoft.verdicts order by as_of"
+  fairsoft sql "select cluster_name, group_name, balance, since from fairsoft.violations
+                where is_audited"
   fairsoft run --trial --direct     # after a change to fairsoft.toml
   fairsoft serve                    # every night, with Prefect's UI
 

@@ -13,6 +13,7 @@ from fairsoft.audit.tables import NOTABLE_PROXY
 from fairsoft.cli.terminal import plain, show, table
 from fairsoft.config import Config
 from fairsoft.errors import UnavailableError
+from fairsoft.text import MISSING, ratio
 from fairsoft.warehouse.history import StoredRun, read_run
 from fairsoft.warehouse.schema import reading
 
@@ -27,6 +28,7 @@ def show_summary(config: Config, outcome: Outcome) -> None:
     verdict = str(outcome.verdict)
     title = f"{outcome.audit}, {outcome.as_of}{' (trial)' if outcome.trial else ''}: "
     show("", plain(title, "bold") + plain(verdict.upper(), STYLES[verdict]))
+    show(plain(" ".join(outcome.standing), "bold"))
     show(_bullets([*outcome.reasons, *(f"Note: {note}" for note in outcome.notes)]))
     try:
         with reading(config.warehouse, wait=min(config.lock_wait, WAIT)) as connection:
@@ -56,7 +58,7 @@ def _fairness(stored: StoredRun) -> Table:
             row["attribute"],
             row["model"],
             *(
-                _number(row[name])
+                ratio(row[name], 3)
                 for name in ("soft_balance", "hard_balance", "impact_ratio", "guaranteed_balance")
             ),
             Text(row["verdict"], STYLES[row["verdict"]]),
@@ -116,4 +118,4 @@ def _bullets(lines: list[str]) -> Table:
 
 
 def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+    return MISSING if value is None else f"{value:.3f}"

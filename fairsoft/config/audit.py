@@ -49,6 +49,8 @@ class Thresholds(Table):
     min_balance: Share = 0.8
     min_impact_ratio: Share = 0.8
     max_balance_drop: Share = 0.05
+    max_row_change: float = Field(default=0.3, ge=0)
+    max_unknown: Share = 0.2
     confidence: float = Field(default=0.95, gt=0, lt=1)
 
 

@@ -42,8 +42,8 @@ class Sums:
 
     def dispersion(self) -> Floats:
         """The responsibilities' variance over that of labels with the same mean: 1 at most."""
-        rate = self.mass / self.sizes
         with np.errstate(divide="ignore", invalid="ignore"):
+            rate = self.mass / self.sizes
             ratio = (self.squares / self.sizes - rate**2) / (rate * (1 - rate))
         return np.asarray(ratio.clip(LEAST_DISPERSION, 1))
 
@@ -57,6 +57,14 @@ class Bounds:
 @dataclass(frozen=True)
 class Rates(Bounds):
     estimate: Floats
+
+    @classmethod
+    def of(cls, rate: Floats, size: Floats, risk: Floats | float) -> Self:
+        """`size` is the effective one: the records whose labels would give as sure a rate."""
+        inside, outside = rate * size, (1 - rate) * size
+        low = np.where(inside > 0, betaincinv(inside, outside + 1, risk), 0)
+        high = np.where(outside > 0, betainccinv(inside + 1, outside, risk), 1)
+        return cls(np.fmin(low, rate), np.fmax(high, rate), rate)
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.low[index], self.high[index], self.estimate[index])
@@ -88,19 +96,30 @@ def impact_bounds(sums: Sums, risk: float) -> Bounds:
     return Bounds(low, 1 / np.maximum(lead, _least_ratio(rest, own)))
 
 
-def _rates(sums: Sums, population: Sums, risk: float) -> Rates:
+def ratio_has_fallen(before: tuple[Rates, Rates], after: tuple[Rates, Rates]) -> Bools:
+    """Whether the ratio of two rates is surely lower than it was, by Newcombe's method.
+
+    It compares top / (top + bottom), which rises with the ratio and stays finite.
+    """
+    with np.errstate(invalid="ignore"):
+        was, now = (a.estimate / (a.estimate + b.estimate) for a, b in (before, after))
+    was_low = 1 - 1 / (1 + _least_ratio(*before))
+    now_high = 1 / (1 + _least_ratio(*reversed(after)))
+    return np.asarray(was - now > np.hypot(was - was_low, now_high - now))
+
+
+def effective_sizes(sums: Sums, population: Sums) -> Floats:
     """Probabilities vary less than labels do, so they count as that many more records.
 
     A group that happens to lack a cluster's few likely members varies too little by itself.
     It is given the population's dispersion where that is higher.
     """
     dispersion = np.fmax(sums.dispersion(), population.total().dispersion())
-    dispersion = np.nan_to_num(dispersion, nan=1)
-    inside, outside = sums.mass / dispersion, (sums.sizes - sums.mass) / dispersion
-    rate = sums.mass / sums.sizes
-    low = np.where(inside > 0, betaincinv(inside, outside + 1, risk), 0)
-    high = np.where(outside > 0, betainccinv(inside + 1, outside, risk), 1)
-    return Rates(np.fmin(low, rate), np.fmax(high, rate), rate)
+    return np.asarray(sums.sizes / np.nan_to_num(dispersion, nan=1))
+
+
+def _rates(sums: Sums, population: Sums, risk: float) -> Rates:
+    return Rates.of(sums.mass / sums.sizes, effective_sizes(sums, population), risk)
 
 
 def _least_ratio(top: Rates, bottom: Rates) -> Floats:

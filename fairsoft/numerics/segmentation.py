@@ -51,11 +51,11 @@ def numbered_names(n_clusters: int) -> tuple[str, ...]:
 
 
 def crosstab(first: Ints, second: Ints, shape: tuple[int, int]) -> Floats:
-    """Records under each pair of labels. Those whose first label is -1 are left out."""
-    n_first, n_second = shape
-    slots = (first.astype(np.int32) + 1) * n_second + second
-    counts = np.bincount(slots, minlength=(n_first + 1) * n_second)
-    return counts.reshape(-1, n_second)[1:].astype(np.float64)
+    """Records under each pair of labels. Those with a label of -1 are left out."""
+    n_first, n_second = shape[0] + 1, shape[1] + 1
+    slots = (first.astype(np.int32) + 1) * n_second + second + 1
+    counts = np.bincount(slots, minlength=n_first * n_second)
+    return counts.reshape(n_first, n_second)[1:, 1:].astype(np.float64)
 
 
 def best_order(overlap: Floats) -> Ints:

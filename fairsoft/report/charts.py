@@ -2,6 +2,7 @@
 
 import io
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,12 +10,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairsoft.models import MODELS
-from fairsoft.report.reading import Report
+from fairsoft.report.reading import Report, thresholds_of
+from fairsoft.report.timeline import MEASURES, missed_dates
 from fairsoft.text import on_one_line, ratio
 
 INK, MUTED, RULE, ALERT = "#1d2630", "#5a6673", "#d9dee3", "#a8231b"
+WARNING = "#b97a00"
 LONGEST_LABEL = 32
 DATE_TICKS = 5
+# Beyond this many nights, the marks shrink so as not to cover each other.
+ROOMY_NIGHTS = 25
+# For each measure of a cell, the column of `metrics` with its least value, and the style of line.
+LINES = {
+    "balance": ("soft_balance", "-"),
+    "impact_ratio": ("impact_ratio", "--"),
+    "hard_balance": ("hard_balance", "-."),
+    "hard_impact_ratio": ("hard_impact_ratio", ":"),
+}
 
 
 def balance_png(report: Report) -> bytes:
@@ -45,39 +57,54 @@ def balance_png(report: Report) -> bytes:
 
 
 def trend_svg(report: Report, attribute: str) -> bytes:
-    """Each model's balance by date, with drift alerts and changed settings marked."""
-    trend = report.trend.filter(attribute=attribute)
-    figure = Figure(figsize=(5.4, 2.7), layout="constrained")
+    """The audited model's least ratios by date, each night's verdict, and what broke the series."""
+    history = report.history.filter(attribute=attribute)
+    own = history.filter(model=report.audited_model)
+    gaps = missed_dates(report)
+    figure = Figure(figsize=(4.6, 3), layout="constrained")
     axes = figure.subplots()
-    dates = trend["as_of"].unique().sort()
-    for model, look in MODELS.items():
-        if not (rows := trend.filter(model=model)).is_empty():
-            is_audited = model == report.audited_model
-            axes.plot(
-                rows["as_of"].to_numpy(),
-                rows["soft_balance"].to_numpy(),
-                label=model,
-                color=look.colour,
-                marker=look.marker,
-                markersize=4,
-                markevery=slice(None, None, -(1 + len(dates) // 20)),
-                linewidth=2 if is_audited else 1,
-                zorder=3 if is_audited else 2,
-                clip_on=False,
-            )
-    threshold = report.thresholds.min_balance
-    axes.axhline(threshold, color=ALERT, linestyle="--", linewidth=0.8, label="threshold")
-    _mark_events(axes, trend)
 
-    first, last = dates[0], dates[-1]
+    def draw(rows: pl.DataFrame, column: str, label: str, **style: Any) -> None:
+        # A missing value on a gap's first date breaks the line there.
+        points = sorted([*rows.select("as_of", column).rows(), *((gap[0], None) for gap in gaps)])
+        dates, values = zip(*points, strict=True)
+        axes.plot(dates, np.array(values, float), label=label, clip_on=False, **style)
+
+    for measure, (column, dashes) in LINES.items():
+        if not measure.startswith("hard_") or measure in own["measure"]:
+            draw(
+                own,
+                column,
+                MEASURES[measure],
+                color=INK,
+                linestyle=dashes,
+                marker=".",
+                ms=3,
+                lw=1.3,
+            )
+    for model, look in MODELS.items():
+        if model != report.audited_model and model in history["model"]:
+            rows = history.filter(model=model)
+            draw(rows, "soft_balance", f"{model} balance", color=look.colour, lw=0.8, zorder=1)
+    _mark_thresholds(axes, report)
+    _mark_verdicts(axes, report, attribute)
+    for index, gap in enumerate(gaps):
+        edges = np.array([gap[0], gap[-1]], "datetime64[h]") + np.array([-12, 12])
+        axes.axvspan(*edges, color=RULE, alpha=0.6, lw=0, label=None if index else "no result")
+
+    first, last = report.counting[0]["as_of"], report.counting[-1]["as_of"]
     step = 1 + (last - first).days // DATE_TICKS
-    ticks = [last - timedelta(days) for days in range(0, (last - first).days + 1, step)]
-    axes.set_xticks(np.array(ticks), [f"{tick.day} {tick:%b}" for tick in ticks])
+    ticks = [last - timedelta(days) for days in reversed(range(0, (last - first).days + 1, step))]
+    labels = [
+        f"{tick.day} {tick:%b}" + ("" if before and before.year == tick.year else f"\n{tick.year}")
+        for before, tick in zip([None, *ticks], ticks, strict=False)
+    ]
+    axes.set_xticks(np.array(ticks), labels)
     axes.set_ylim(0, 1.04)
     axes.grid(axis="y", color=RULE, linewidth=0.5)
     figure.legend(
         loc="outside lower center",
-        ncols=6,
+        ncols=4,
         frameon=False,
         fontsize=8,
         columnspacing=1,
@@ -87,19 +114,49 @@ def trend_svg(report: Report, attribute: str) -> bytes:
     return _saved(figure, "svg")
 
 
-def _mark_events(axes: Axes, trend: pl.DataFrame) -> None:
-    if not (alerts := trend.filter("is_alert")).is_empty():
-        axes.scatter(
-            alerts["as_of"].to_numpy(),
-            alerts["soft_balance"].to_numpy(),
-            s=120,
-            facecolors="none",
-            edgecolors=ALERT,
-            label="drift alert",
-            clip_on=False,
-        )
-    if not (changed := trend.drop_nulls("changes")["as_of"].unique()).is_empty():
-        axes.vlines(changed.to_numpy(), 0, 1, MUTED, ":", linewidth=1, label="settings changed")
+def _mark_thresholds(axes: Axes, report: Report) -> None:
+    """As they were on each date."""
+    dates = [run["as_of"] for run in report.counting]
+    limits = [thresholds_of(run) for run in report.counting]
+    balance, impact = [t.min_balance for t in limits], [t.min_impact_ratio for t in limits]
+    lines = {"threshold": (balance, "-")}
+    if balance != impact:
+        lines = {"min. balance": (balance, "-"), "min. impact ratio": (impact, "--")}
+    for label, (values, dashes) in lines.items():
+        axes.step(dates, values, where="mid", color=ALERT, ls=dashes, lw=0.6, label=label)
+
+
+def _mark_verdicts(axes: Axes, report: Report, attribute: str) -> None:
+    """Each mark sits on the measure that decided the night, or else on its balance."""
+    deciding = pl.coalesce(
+        *(pl.when(measure=name).then(column) for name, (column, _) in LINES.items()),
+        "soft_balance",
+        0,
+    )
+    runs = report.trend.filter(attribute=attribute, model=report.audited_model)
+    runs = runs.with_columns(value=deciding)
+    counting, set_aside = (
+        runs.filter(pl.col("run_id").is_in([run["run_id"] for run in each]))
+        for each in (report.counting, [run for run in report.set_aside if not run["void_note"]])
+    )
+    marks = (
+        ("fail", counting.filter(verdict="fail"), "X", 30, ALERT, ALERT),
+        ("warn", counting.filter(verdict="warn"), "^", 26, WARNING, WARNING),
+        ("not judged", counting.filter(verdict="insufficient data"), "s", 20, MUTED, MUTED),
+        ("drift alert", counting.filter("is_alert"), "o", 140, "none", ALERT),
+        ("superseded", set_aside, "D", 22, "white", MUTED),
+    )
+    scale = min(1, ROOMY_NIGHTS / len(counting)) ** 0.7
+    for label, rows, marker, area, face, edge in marks:
+        if not rows.is_empty():
+            dates, values = rows["as_of"].to_numpy(), rows["value"].to_numpy()
+            style: dict[str, Any] = {
+                "facecolors": face,
+                "edgecolors": edge,
+                "linewidths": 0.7,
+                "clip_on": False,
+            }
+            axes.scatter(dates, values, area * scale, marker=marker, label=label, zorder=4, **style)
 
 
 def _quieten(axes: Axes) -> None:

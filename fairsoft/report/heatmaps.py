@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from fairsoft.audit.standing import shortfalls
 from fairsoft.audit.verdicts import Verdict
 from fairsoft.report.reading import Report, Row
 from fairsoft.text import TOLERANCE
@@ -30,20 +31,15 @@ def heat_maps(report: Report, model: str) -> list[HeatMap]:
 
 
 def worst_cells(report: Report, model: str) -> list[Row]:
-    """The judged cells, the worst first.
+    """The judged cells, the clearest shortfall first, or without one the least balanced.
 
-    Between attributes, balances that read alike go in the order of the reasons. Within one, equal
-    balances go by how sure they are.
+    The audited model's shortfalls say `since` when they have stood.
     """
-    judged = _cells(report, model).filter(pl.col("verdict") != Verdict.INSUFFICIENT)
-    return judged.sort(
-        pl.col("verdict").cast(pl.Enum(Verdict)),
-        ((pl.col("balance") + TOLERANCE) * 100).floor(),
-        pl.col("attribute").cast(pl.Enum(report.attributes)),
-        "balance",
-        "balance_high",
-        maintain_order=True,
-    ).to_dicts()
+    cells = _cells(report, model)
+    nights = report.nights if model == report.audited_model else None
+    short = shortfalls(cells, report.stored.run["as_of"], nights)
+    passing = cells.filter(verdict=Verdict.PASS.value).sort("balance", maintain_order=True)
+    return short.to_dicts() + passing.to_dicts()
 
 
 def _cells(report: Report, model: str) -> pl.DataFrame:

@@ -19,6 +19,7 @@ def _blocks(report: Report) -> Iterator[str]:
     run = report.stored.run
     trial = " (trial)" if run["is_trial"] else ""
     yield f"# {_plain(run['audit'])}, {run['as_of']}{trial}: {run['verdict'].upper()}"
+    yield _plain(" ".join(report.standing))
     if failure := report.later_failure:
         yield f"**A later attempt, for {failure['as_of']}, failed.** {_plain(failure['error'])}"
     yield "\n".join(

@@ -4,7 +4,6 @@ import base64
 import json
 from dataclasses import fields
 
-import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
@@ -14,6 +13,7 @@ from fairsoft.models import MODELS
 from fairsoft.report.charts import trend_svg
 from fairsoft.report.heatmaps import heat_maps, worst_cells
 from fairsoft.report.reading import Report
+from fairsoft.report.timeline import events
 
 
 def _shown(value: object) -> object:
@@ -57,15 +57,15 @@ def page(report: Report) -> str:
         heat_maps={model: heat_maps(report, model) for model in models},
         worst_cells={model: worst_cells(report, model) for model in models},
         charts=_charts(report),
-        history=report.trend.filter(model=audited).to_dicts(),
-        events=report.trend.filter(pl.col("is_alert") | pl.col("changes").is_not_null()).to_dicts(),
+        history=report.history.filter(model=audited).to_dicts(),
+        events=events(report),
         notable_proxy=NOTABLE_PROXY,
     )
 
 
 def _charts(report: Report) -> dict[str, str]:
     """The trend of each attribute that was judged on two dates or more, as an image's address."""
-    judged = report.trend.drop_nulls("soft_balance")
+    judged = report.history.drop_nulls("soft_balance")
     return {
         name: f"data:image/svg+xml;base64,{base64.b64encode(trend_svg(report, name)).decode()}"
         for name in report.attributes

@@ -8,48 +8,49 @@ from typing import Any
 
 import polars as pl
 
+from fairsoft.audit import standing
 from fairsoft.audit.verdicts import decide
 from fairsoft.config import Config, Thresholds
 from fairsoft.errors import InputError
 from fairsoft.warehouse.connection import Connection
-from fairsoft.warehouse.history import StoredRun, latest_run_id, read_run
+from fairsoft.warehouse.history import Nights, StoredRun, read_nights, read_run
 from fairsoft.warehouse.schema import reading
 
 Row = dict[str, Any]
 
-# A quarter's nights still fit in a small chart.
-EARLIER_DATES = 90
-
-# Unlike the trend view, this ends in the given run, even if that is a trial or was replaced.
-TREND = """
-    select
-        runs.as_of, runs.changes, metrics.model, metrics.attribute, metrics.soft_balance,
-        drift.previous_balance, coalesce(drift.is_alert, false) as is_alert
-    from fairsoft.runs
-    join fairsoft.metrics using (run_id)
-    left join fairsoft.drift using (run_id, model, attribute)
-    where run_id = $1 or run_id in (
-        select run_id from fairsoft.current_runs
-        where audit = $2 and as_of < $3
-        order by as_of desc
-        limit $4
-    )
-    order by runs.as_of, metrics.attribute
-"""
-
 ATTEMPTS = """
-    select run_id, as_of, started_at, is_trial, status, error from fairsoft.runs
+    select
+        runs.*,
+        run_id in (select run_id from fairsoft.current_runs) as is_current,
+        run_id in (select run_id from fairsoft.latest_runs) as is_latest,
+        (select message from fairsoft.reasons where run_id = runs.run_id and position = 0) as reason
+    from fairsoft.runs
     where audit = $1
     order by as_of desc, started_at desc, run_id
+"""
+# Unlike the trend view, these cover trials and runs that no longer count.
+OF_PERIOD = "join fairsoft.runs using (run_id) where audit = $1 and as_of between $2 and $3"
+TREND = f"""
+    select as_of, metrics.*, coalesce(drift.is_alert, false) as is_alert
+    from fairsoft.metrics
+    left join fairsoft.drift using (run_id, model, attribute)
+    {OF_PERIOD}
+    order by as_of, attribute
+"""
+ALERTS = f"""
+    select run_id, kind, message from fairsoft.reasons
+    {OF_PERIOD} and kind in ('data', 'drift')
+    order by position
 """
 
 
 @dataclass(frozen=True)
 class Report:
     stored: StoredRun
-    trend: pl.DataFrame
-    is_latest: bool
-    later_failure: Row | None  # the audit's last attempt, if that failed and came after this run
+    nights: Nights | None  # before this run
+    attempts: list[Row]  # all of the audit's, the latest first
+    trend: pl.DataFrame  # the metrics of every run from the first of `nights` to this one's date
+    alerts: pl.DataFrame  # and their alerts
 
     @cached_property
     def settings(self) -> Row:
@@ -58,23 +59,74 @@ class Report:
 
     @property
     def thresholds(self) -> Thresholds:
-        return Thresholds.model_validate(self.settings["thresholds"])
+        return thresholds_of(self.stored.run)
 
     @cached_property
     def cells(self) -> pl.DataFrame:
-        """Format 2 did not store what decided a shortfall, so there the judge is asked again."""
-        cells = self.stored.cluster_metrics
+        """Rows of `cluster_metrics`, with their cluster's lineage."""
+        lineages = self.stored.clusters.select("model", "cluster", "lineage")
+        cells = self.stored.cluster_metrics.join(
+            lineages, on=["model", "cluster"], maintain_order="left"
+        )
         is_short = pl.col("verdict").is_in(["fail", "warn"])
         if cells.filter(is_short, pl.col("measure").is_null()).is_empty():
             return cells
+        # Format 2 did not store what decided a shortfall, so the judge is asked again.
         deciding = decide(cells, self.thresholds).select("measure", "threshold")
-        return cells.with_columns(
-            pl.when(is_short).then(column).alias(column.name) for column in deciding
-        )
+        return cells.with_columns(pl.when(is_short).then(each) for each in deciding)
 
     @property
     def audited_model(self) -> str:
         return str(self.stored.run["audited_model"])
+
+    @property
+    def standing(self) -> list[str]:
+        cells = self.cells.filter(model=self.audited_model)
+        blind = self.stored.metrics.filter(model="blind")["soft_balance"].to_list()
+        return list(standing.describe(self.stored.run, cells, self.nights, blind))
+
+    @cached_property
+    def counting(self) -> list[Row]:
+        """The runs of `nights` and then this one, the oldest first."""
+        ids = {self.stored.run["run_id"], *(self.nights.runs["run_id"] if self.nights else ())}
+        return [attempt for attempt in reversed(self.attempts) if attempt["run_id"] in ids]
+
+    @property
+    def history(self) -> pl.DataFrame:
+        """Their rows of `trend`."""
+        return self.trend.filter(pl.col("run_id").is_in([run["run_id"] for run in self.counting]))
+
+    @property
+    def set_aside(self) -> list[Row]:
+        """The other completed runs of those dates that were superseded or voided."""
+        first, last = self.counting[0], self.counting[-1]
+        return [
+            run
+            for run in self.attempts
+            if (run["status"], run["is_trial"], run["is_current"]) == ("completed", False, False)
+            and run is not last
+            and first["as_of"] <= run["as_of"] <= last["as_of"]
+        ]
+
+    @property
+    def is_latest(self) -> bool:
+        return bool(self.counting[-1]["is_latest"])
+
+    @property
+    def later_failure(self) -> Row | None:
+        """The audit's last attempt, if that failed and came after this run."""
+        run = self.stored.run
+        is_ahead = standing.is_dated_ahead(run)
+        later = [
+            attempt
+            for attempt in self.attempts
+            if not attempt["is_trial"]
+            and not attempt["void_note"]
+            # An attempt that was dated ahead by mistake says nothing of the real nights.
+            and (is_ahead or not standing.is_dated_ahead(attempt))
+            and (attempt["as_of"], attempt["started_at"]) > (run["as_of"], run["started_at"])
+        ]
+        return later[0] if later and later[0]["status"] == "failed" else None
 
     @property
     def reasons(self) -> list[Row]:
@@ -92,25 +144,33 @@ class Report:
         return self.stored.reasons.filter(severity="note").to_dicts()
 
 
+def thresholds_of(run: Row) -> Thresholds:
+    return Thresholds.model_validate(json.loads(run["config"])["thresholds"])
+
+
 def read_report(config: Config, run_id: str) -> Report:
     with reading(config.warehouse, config.lock_wait) as connection:
         _check_completed(connection, run_id)
         stored = read_run(connection, run_id)
         audit, as_of = stored.run["audit"], stored.run["as_of"]
+        nights = read_nights(connection, audit, stored.run["audited_model"], before=as_of)
+        period = [audit, nights.runs["as_of"].min() if nights else as_of, as_of]
         return Report(
             stored,
-            connection.query(TREND, [run_id, audit, as_of, EARLIER_DATES]),
-            is_latest=run_id == latest_run_id(connection, audit),
-            later_failure=_later_failure(_attempts(connection, audit), stored.run),
+            nights,
+            connection.query(ATTEMPTS, [audit]).to_dicts(),
+            connection.query(TREND, period),
+            connection.query(ALERTS, period),
         )
 
 
 def current_run_id(config: Config, audit: str, as_of: date | None) -> str:
-    """The run that counts for a date, or for the latest date."""
+    """The run that counts for a date, or the latest one."""
     with reading(config.warehouse, config.lock_wait) as connection:
-        attempts = [run for run in _attempts(connection, audit) if as_of in (None, run["as_of"])]
+        everything = connection.query(ATTEMPTS, [audit]).to_dicts()
+    attempts = [run for run in everything if as_of in (None, run["as_of"])]
     for run in attempts:
-        if run["status"] == "completed" and not run["is_trial"]:
+        if run["is_current" if as_of else "is_latest"]:
             return str(run["run_id"])
 
     cause = f"Audit {audit!r} has no result{f' for {as_of}' if as_of else ''}."
@@ -120,11 +180,8 @@ def current_run_id(config: Config, audit: str, as_of: date | None) -> str:
         raise InputError(f"{cause} Run it first, with `fairsoft run{option}`.")
     if attempts[0]["status"] == "failed":
         raise InputError(f"{cause} The last attempt failed: {attempts[0]['error']}")
-    raise InputError(f"{cause} To read its last trial, use --run {attempts[0]['run_id']}.")
-
-
-def _attempts(connection: Connection, audit: str) -> list[Row]:
-    return connection.query(ATTEMPTS, [audit]).to_dicts()
+    kind = "trial" if attempts[0]["is_trial"] else "run, which is void"
+    raise InputError(f"{cause} To read its last {kind}, use --run {attempts[0]['run_id']}.")
 
 
 def _check_completed(connection: Connection, run_id: str) -> None:
@@ -134,9 +191,3 @@ def _check_completed(connection: Connection, run_id: str) -> None:
         raise InputError(f"There is no run {run_id!r}. The table fairsoft.runs lists the runs.")
     if found[0]["status"] == "failed":
         raise InputError(f"Run {run_id} failed, so it has no results. {found[0]['error']}")
-
-
-def _later_failure(attempts: list[Row], run: Row) -> Row | None:
-    last = next((attempt for attempt in attempts if not attempt["is_trial"]), run)
-    is_later = (last["as_of"], last["started_at"]) > (run["as_of"], run["started_at"])
-    return last if is_later and last["status"] == "failed" else None

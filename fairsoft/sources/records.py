@@ -59,9 +59,7 @@ class Records:
     levels: tuple[tuple[str, ...] | None, ...]  # a category's values are positions in its levels
     attributes: tuple[Attribute, ...]  # the protected columns, then the intersections
     existing: Segmentation | None
-    is_complete: (
-        Bools  # (records,) False for those that `missing_features = "drop"` keeps from fits
-    )
+    is_complete: Bools  # (records,) False where `missing_features = "drop"` keeps one from fits
     n_dropped: int  # how many of the source's records that is
     notes: tuple[str, ...]  # what reading changed, such as spellings that were merged
 
@@ -137,7 +135,7 @@ def read_records(config: Config, name: str, as_of: date) -> Records:
     is_complete = np.ones(len(keys), dtype=bool)
     if audit.missing_features == "drop":
         is_complete &= ~np.isnan(features).any(axis=1)
-    records = Records(
+    return Records(
         keys=keys.alias("row_key"),
         feature_names=audit.feature_names,
         features=features,
@@ -148,7 +146,6 @@ def read_records(config: Config, name: str, as_of: date) -> Records:
         n_dropped=int((~is_complete).sum()),
         notes=tuple(reading.notes),
     )
-    return records if audit.is_counted else records.complete()
 
 
 class Reading:

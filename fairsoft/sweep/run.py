@@ -34,7 +34,7 @@ def begin(config: Config, audit: str, as_of: date | None, flow_run_id: str | Non
 
 def prepare(attempt: Attempt, grid: Grid) -> Fitter:
     """Read the records, and find an unusable warehouse now and not after the fits."""
-    audit, records = attempt.audit, audit_steps.read(attempt)
+    audit, records = attempt.audit, audit_steps.read(attempt).complete()
     if not any(
         judged_groups(each.counts, audit.min_group_size).any() for each in records.attributes
     ):

@@ -10,6 +10,38 @@ from fairsoft.models import MODELS
 from fairsoft.warehouse.connection import Connection
 
 ORDERED_BY = ("position", "model", "member", "attribute", "cluster", "group_name", "feature")
+# A quarter: as far as drift looks back, and as much as fits in a small chart.
+MOST_NIGHTS = 90
+
+NIGHTS = """
+    select * from fairsoft.verdicts where audit = $1 and as_of < $2 order by as_of desc limit $3
+"""
+NIGHTLY_RUNS = """
+    select *, run_id in (select run_id from fairsoft.reasons where kind = 'data') as was_doubted
+    from nights
+    order by as_of desc
+"""
+NIGHTLY_CLUSTERS = """
+    select as_of, cluster_name, lineage, n_records
+    from nights
+    join fairsoft.clusters using (run_id)
+    where model = $4
+    order by as_of desc, cluster
+"""
+NIGHTLY_CELLS = """
+    select
+        nights.as_of, attribute, clusters.cluster_name, lineage, group_name, cells.verdict,
+        cells.n_records, population_share, rate, effective_size, balance, impact_ratio,
+        short_since, failing_since, cell_drift.measure is not null as is_alert
+    from nights
+    join fairsoft.cluster_metrics as cells using (run_id)
+    join fairsoft.clusters using (run_id, model, cluster)
+    left join (select * from fairsoft.shortfalls where audit = $1 and model = $4) as shortfalls
+        using (run_id, model, cluster, attribute, group_name)
+    left join fairsoft.cell_drift using (run_id, model, cluster, attribute, group_name)
+    where model = $4
+    order by nights.as_of desc, attribute, balance_high, cluster, group_name
+"""
 
 
 @dataclass(frozen=True)
@@ -43,18 +75,26 @@ def read_run(connection: Connection, run_id: str) -> StoredRun:
     return StoredRun(read("runs").row(0, named=True), **tables)
 
 
-def latest_run_id(connection: Connection, audit: str, before: date = date.max) -> str | None:
-    """The run that counts for the audit's latest date, or its latest before a given one."""
-    found = connection.query(
-        """
-        select run_id from fairsoft.current_runs
-        where audit = $1 and as_of < $2
-        order by as_of desc
-        limit 1
-        """,
-        [audit, before],
+@dataclass(frozen=True)
+class Nights:
+    """One model on the dates that count, the latest first. Each frame has `as_of`."""
+
+    runs: pl.DataFrame  # rows of `verdicts`, and `was_doubted`
+    clusters: pl.DataFrame
+    cells: pl.DataFrame  # parts of `cluster_metrics` and `shortfalls`, `lineage` and `is_alert`
+
+
+def read_nights(connection: Connection, audit: str, model: str, before: date) -> Nights | None:
+    """None if there is no earlier date."""
+
+    def read(select: str) -> pl.DataFrame:
+        sql = f"with nights as ({NIGHTS}) {select}"
+        return connection.query(sql, [audit, before, MOST_NIGHTS, model])
+
+    runs = connection.query(
+        f"with nights as ({NIGHTS}) {NIGHTLY_RUNS}", [audit, before, MOST_NIGHTS]
     )
-    return None if found.is_empty() else str(found.item())
+    return None if runs.is_empty() else Nights(runs, read(NIGHTLY_CLUSTERS), read(NIGHTLY_CELLS))
 
 
 def read_labels(connection: Connection, run_id: str, model: str) -> pl.DataFrame:

@@ -1,5 +1,5 @@
--- The nights on which balance fell by more than max_balance_drop, and what else changed.
-select audit, as_of, attribute, previous_balance, soft_balance, moved_share, changes
-from fairsoft.trend
-where is_alert
-order by as_of desc, audit, attribute;
+-- Each cell that fell by more than max_balance_drop and than chance explains, and what else changed.
+select audit, as_of, attribute, cluster_name, group_name, measure, previous_value, value, changes
+from fairsoft.current_runs
+join fairsoft.cell_drift using (run_id)
+order by as_of desc, audit, previous_value - value desc, attribute, cluster, group_name;

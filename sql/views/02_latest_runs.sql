@@ -14,11 +14,16 @@ select distinct on (current_runs.audit)
     current_runs.versions,
     current_runs.previous_run_id,
     current_runs.changes,
-    current_runs.flow_run_id
+    current_runs.flow_run_id,
+    verdicts.is_new,
+    verdicts.verdict_since,
+    verdicts.is_dated_ahead
 from fairsoft.current_runs
+join fairsoft.verdicts using (run_id)
 order by current_runs.audit, current_runs.as_of desc;
 
-comment on view fairsoft.latest_runs is 'The current run of the latest date of each audit.';
+comment on view fairsoft.latest_runs is
+    'The current run of the latest date of each audit in verdicts.';
 comment on column fairsoft.latest_runs.run_id is
     'Identifies the attempt. A rerun or a retry has a new one.';
 comment on column fairsoft.latest_runs.audit is 'The name of the audit in the config.';
@@ -46,3 +51,9 @@ comment on column fairsoft.latest_runs.changes is
     'Settings and versions that differ from the previous run. NULL if none do.';
 comment on column fairsoft.latest_runs.flow_run_id is
     'The Prefect flow run, if any. Retries share it.';
+comment on column fairsoft.latest_runs.is_new is
+    'Whether the date before had another verdict, or there is none.';
+comment on column fairsoft.latest_runs.verdict_since is
+    'The first date of the unbroken stretch of this verdict.';
+comment on column fairsoft.latest_runs.is_dated_ahead is
+    'Whether the date was two days or more ahead when the run began, which may be a mistake.';

@@ -17,7 +17,8 @@ select
     metrics.n_groups,
     metrics.n_small_groups,
     metrics.n_unknown,
-    metrics.verdict
+    metrics.verdict,
+    metrics.measure
 from fairsoft.latest_runs
 join fairsoft.metrics using (run_id);
 
@@ -51,3 +52,5 @@ comment on column fairsoft.latest_metrics.n_unknown is
     'Records of unknown group. They are assigned, but are in no share or ratio.';
 comment on column fairsoft.latest_metrics.verdict is
     'pass, warn, fail or insufficient data, drift included.';
+comment on column fairsoft.latest_metrics.measure is
+    'The measure that decided the clearest shortfall, as in cluster_metrics. NULL without one.';

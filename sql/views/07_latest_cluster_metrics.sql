@@ -30,7 +30,9 @@ select
     cluster_metrics.measure,
     cluster_metrics.threshold,
     cluster_metrics.compared_with,
-    cluster_metrics.hard_compared_with
+    cluster_metrics.hard_compared_with,
+    cluster_metrics.rate,
+    cluster_metrics.effective_size
 from fairsoft.latest_runs
 join fairsoft.cluster_metrics using (run_id);
 
@@ -89,3 +91,7 @@ comment on column fairsoft.latest_cluster_metrics.threshold is
 comment on column fairsoft.latest_cluster_metrics.compared_with is
     'The group whose rate impact_ratio is relative to.';
 comment on column fairsoft.latest_cluster_metrics.hard_compared_with is 'compared_with by label.';
+comment on column fairsoft.latest_cluster_metrics.rate is
+    'How often the group is placed in the cluster: its mean responsibility.';
+comment on column fairsoft.latest_cluster_metrics.effective_size is
+    'How many records with plain labels would give a rate that is as sure.';

@@ -25,10 +25,12 @@ select
     cluster_metrics.hard_impact_ratio_high,
     cluster_metrics.measure,
     cluster_metrics.threshold,
-    cluster_metrics.compared_with
+    cluster_metrics.compared_with,
+    coalesce(shortfalls.failing_since, shortfalls.short_since) as since,
+    coalesce(shortfalls.failing_since, shortfalls.short_since) = latest_runs.as_of as is_new
 from fairsoft.latest_runs
 join fairsoft.cluster_metrics using (run_id)
-where cluster_metrics.verdict in ('warn', 'fail');
+join fairsoft.shortfalls using (run_id, model, cluster, attribute, group_name);
 
 comment on view fairsoft.violations is
     'The cells that warn or fail in the latest run of each audit, under any model.';
@@ -73,3 +75,6 @@ comment on column fairsoft.violations.measure is
 comment on column fairsoft.violations.threshold is 'The threshold that measure is under.';
 comment on column fairsoft.violations.compared_with is
     'The group whose rate impact_ratio is relative to.';
+comment on column fairsoft.violations.since is
+    'The first date of the unbroken stretch in which the cell has had this verdict or a graver one.';
+comment on column fairsoft.violations.is_new is 'Whether since is the date of this run.';

@@ -11,15 +11,24 @@ select
     metrics.hard_balance,
     metrics.impact_ratio,
     current_runs.n_rows,
-    drift.previous_balance,
-    drift.balance_drop,
+    previous.soft_balance as previous_balance,
+    previous.soft_balance - metrics.soft_balance as balance_drop,
     coalesce(drift.is_alert, false) as is_alert,
     drift.moved_share,
     drift.size_shift,
-    current_runs.changes
+    current_runs.changes,
+    metrics.hard_impact_ratio,
+    metrics.measure,
+    verdicts.previous_run_id is distinct from current_runs.previous_run_id as is_baseline_replaced,
+    coalesce(verdicts.is_dated_ahead, true) as is_dated_ahead
 from fairsoft.current_runs
 join fairsoft.metrics using (run_id)
-left join fairsoft.drift using (run_id, model, attribute);
+left join fairsoft.drift using (run_id, model, attribute)
+left join fairsoft.verdicts using (run_id)
+left join fairsoft.metrics as previous
+    on previous.run_id = verdicts.previous_run_id
+    and previous.model = metrics.model
+    and previous.attribute = metrics.attribute;
 
 comment on view fairsoft.trend is
     'One row for each audit, date, model and attribute, from the current runs.';
@@ -39,14 +48,22 @@ comment on column fairsoft.trend.hard_balance is 'soft_balance by label.';
 comment on column fairsoft.trend.impact_ratio is
     'The least impact ratio of any cell. 1 is equal rates.';
 comment on column fairsoft.trend.n_rows is 'Records audited.';
-comment on column fairsoft.trend.previous_balance is 'soft_balance in the previous run.';
+comment on column fairsoft.trend.previous_balance is
+    'soft_balance in the run that now counts for the date before.';
 comment on column fairsoft.trend.balance_drop is
     'previous_balance less soft_balance. Negative if balance rose.';
 comment on column fairsoft.trend.is_alert is
-    'Whether balance_drop passes max_balance_drop for the audited model.';
+    'Whether the run raised a drift alert for this attribute. cell_drift names the cells.';
 comment on column fairsoft.trend.moved_share is
     'Share of the records in both runs that changed cluster.';
 comment on column fairsoft.trend.size_shift is
     'Half the summed change in the shares of the clusters: 0 is none and 1 the most.';
 comment on column fairsoft.trend.changes is
     'Settings and versions that differ from the previous run. NULL if none do.';
+comment on column fairsoft.trend.hard_impact_ratio is 'impact_ratio by label.';
+comment on column fairsoft.trend.measure is
+    'The measure that decided the clearest shortfall, as in cluster_metrics. NULL without one.';
+comment on column fairsoft.trend.is_baseline_replaced is
+    'Whether a rerun, backfill or void has since changed the date before. If so, is_alert, moved_share, size_shift and changes are against the run that counted then.';
+comment on column fairsoft.trend.is_dated_ahead is
+    'Whether the date was two days or more ahead when the run began, which may be a mistake.';

@@ -1,4 +1,4 @@
-import json
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairsoft.audit import provenance
 from fairsoft.audit.history import matching_order
+from fairsoft.audit.run import Request, run_audit
 from fairsoft.numerics.segmentation import Segmentation, crosstab
-from tests.audit.harness import FITTED, QUICK, counted, people, two_segments
+from fairsoft.warehouse.schema import SQL
+from tests.audit.harness import FITTED, QUICK, Site, counted, night, people, two_segments
 
 SEEDS = range(1, 4)
+MORNING_CHECK = SQL.joinpath("examples", "morning_check.sql").read_text("utf-8").rstrip(";\n")
 
 
 def fitted(**settings):
@@ -105,31 +107,6 @@ def test_existing_segments_keep_their_ids_when_one_is_added_or_all_are_renamed(s
     assert site.column(names) == ["z", "y", "x"]
 
 
-def test_thirty_nights_equal_up_to_rounding_raise_no_alert(site):
-    random = np.random.default_rng(0)
-    chance = random.uniform(0.2, 0.8, 600)
-    for day in range(1, 31):
-        tonight = chance + random.normal(0, 1e-7, 600)
-        site.load(people().with_columns(p=tonight, q=1 - tonight))
-        site.run(day, existing={"probabilities": ["p", "q"]}, thresholds={"max_balance_drop": 0})
-    assert site.column("select is_alert from fairsoft.drift") == [False] * 29
-
-
-def test_a_fall_in_balance_warns_and_shows_what_else_changed(site, monkeypatch):
-    site.load(two_segments(250))
-    site.run(1)
-    site.load(two_segments(230))
-    version = provenance.version
-    monkeypatch.setattr(provenance, "version", lambda n: "99" if n == "numpy" else version(n))
-    outcome = site.run(2, min_group_size=20)
-    changes = f'min_group_size from 30 to 20; numpy from "{np.__version__}" to "99"'
-    assert (outcome.verdict, outcome.exit_status) == ("warn", 0)
-    assert all(words in outcome.drift_alerts[0] for words in ("1.000", "0.080", "4.0%", changes))
-    trend = site.query("select balance_drop, changes from fairsoft.trend where is_alert")
-    assert trend.rows() == [(pytest.approx(0.08), changes)]
-    assert json.loads(site.column("select versions from fairsoft.latest_runs")[0])["numpy"] == "99"
-
-
 def test_the_baseline_is_the_current_run_of_the_latest_earlier_date(site):
     site.load(two_segments(250))
     site.run(1)
@@ -144,12 +121,100 @@ def test_the_baseline_is_the_current_run_of_the_latest_earlier_date(site):
     assert site.column(sql, rerun.run_id) == [baseline.run_id]
 
 
-def test_a_trial_raises_no_alert(site):
+@pytest.mark.parametrize("store_records", [True, False])
+@pytest.mark.parametrize("new_name", ["A", "gold"])
+def test_a_renamed_segment_keeps_its_history_and_moves_nobody(site, new_name, store_records):
+    site.load(two_segments(100))
+    site.run(1, store_records=store_records)
+    site.execute(f"update people set segment = '{new_name}' where segment = 'a'")
+    outcome = site.run(2, store_records=store_records)
+    assert f'Segment "a" is taken to have been renamed "{new_name}"' in outcome.notes[0]
+    assert (outcome.data_alerts, outcome.standing) == ((), ("Failing since 2024-03-01.",))
+    moves = site.query("select moved_share, size_shift from fairsoft.drift").row(0)
+    assert moves == (0 if store_records else None, 0)
+    site.run(3, store_records=store_records)
+    assert set(site.column("select since from fairsoft.violations")) == {night(1)}
+
+
+def test_a_new_segment_under_a_freed_name_has_no_history(site):
+    site.load(counted({(sex, segment): 50 for sex in "fm" for segment in "ab"}))
+    site.run(1)
+    site.execute("update people set segment = 'z' where segment = 'a'")
+    site.run(2)
+    site.execute("update people set segment = 'a' where id % 5 = 0")
+    site.run(3)
+    lineages = "select lineage from fairsoft.latest_runs join fairsoft.clusters using (run_id)"
+    assert site.column(f"{lineages} order by cluster_name") == ["a (2024-03-03)", "b", "a"]
+
+
+def test_verdicts_and_violations_say_since_when(database):
+    site = Site(database)
+    fair = {(sex, segment): 300 for sex in "fm" for segment in "abc"}
+    few_in_a = fair | {("f", "a"): 150, ("f", "b"): 375, ("f", "c"): 375}
+    also_in_b = few_in_a | {("f", "b"): 150, ("f", "c"): 600}
+    keys = {"thresholds": {"min_balance": 0, "min_impact_ratio": 0.7}}
+    outcomes = []
+    for day, counts in enumerate([fair, fair, few_in_a, few_in_a, also_in_b], 1):
+        site.load(counted(counts))
+        outcomes.append(site.run(day, **keys))
+    expected = [(True, night(1)), (False, night(1)), (True, night(3)), *[(False, night(3))] * 2]
+    assert [(each.is_new, each.verdict_since) for each in outcomes] == expected
+    stored = site.query("select is_new, verdict_since from fairsoft.verdicts order by as_of")
+    assert stored.rows() == expected
+    assert outcomes[2].standing == ("New: on 2024-03-02 the verdict was pass.",)
+    assert outcomes[4].standing == (
+        "Failing since 2024-03-03.",
+        'Newly failing: "m" (sex) in segment "c", "f" (sex) in segment "b".',
+        'Still failing: "f" (sex) in segment "a" since 2024-03-03.',
+    )
+    cells = "select cluster_name, since, is_new from fairsoft.violations order by cluster_name"
+    assert site.query(cells).rows() == [
+        ("a", night(3), False),
+        ("b", night(5), True),
+        ("c", night(5), True),
+    ]
+
+
+def test_the_trend_follows_a_rerun_of_an_earlier_night(site):
+    for day, women_in_a in (1, 250), (2, 135), (3, 135), (2, 250):
+        site.load(two_segments(women_in_a))
+        site.run(day)
+    columns = "previous_balance, soft_balance, balance_drop, is_baseline_replaced"
+    last = site.query(f"select {columns} from fairsoft.trend order by as_of").row(-1)
+    assert last == pytest.approx((1, 0.54, 0.46, True))
+    assert site.query("select is_new, verdict_since from fairsoft.latest_runs").row(0) == (
+        True,
+        night(3),
+    )
+
+
+def test_a_run_dated_ahead_says_so_and_hides_no_later_run(database):
+    site, today = Site(database), datetime.now(UTC).date()
+    site.load(two_segments(250))
+    config = site.config(keep_runs=1)
+    ahead = run_audit(config, Request("people", today + timedelta(365)))
+    assert "dated ahead" in ahead.standing[0]
+    latest = "select run_id, is_dated_ahead from fairsoft.latest_runs"
+    assert site.query(latest).rows() == [(ahead.run_id, True)]
+    assert "dated ahead" in site.query(MORNING_CHECK)["message"].item()
+    ordinary = run_audit(config, Request("people", today + timedelta(1)))
+    assert site.query(latest).rows() == [(ordinary.run_id, False)]
+    assert ordinary.standing == ("New: this is the audit's first result.",)
+    assert site.column("select count(*) from fairsoft.latest_assignments") == [1000]
+
+
+def test_the_morning_check_shows_a_broken_night_but_not_a_mistyped_year(database):
+    site = Site(database)
     site.load(two_segments(250))
     site.run(1)
-    site.load(two_segments(230))
-    outcome = site.run(2, trial=True)
-    assert (outcome.verdict, outcome.drift_alerts) == ("pass", ())
+    next_year = datetime.now(UTC).date() + timedelta(365)
+    run_audit(site.config(table="nobody"), Request("people", next_year))
+    assert site.query(MORNING_CHECK)["as_of", "verdict"].rows() == [(night(1), "pass")]
+    error = site.attempt(2, table="nobody").error
+    shown = site.query(MORNING_CHECK)["as_of", "verdict", "message"]
+    assert shown.rows() == [(night(2), "could not run", error)]
+    site.run(2)
+    assert site.query(MORNING_CHECK)["as_of", "verdict"].rows() == [(night(2), "pass")]
 
 
 def test_shuffled_rows_give_the_same_result(site):

@@ -49,11 +49,35 @@ def test_unknown_records_are_assigned_and_counted(site):
     assert "1 of 7" in outcome.notes[0]
 
 
-def test_dropped_records_are_counted(site):
-    site.load(people().with_columns(x=pl.when(pl.col("id") >= 6).then("x")))
-    outcome = site.run(features=["x"], missing_features="drop")
-    assert site.query("select n_rows, n_dropped from fairsoft.runs").row(0) == (594, 6)
-    assert any("6" in note and "missing" in note for note in outcome.notes)
+@pytest.mark.parametrize("keys", [{"features": ["x", "y"]}, FITTED], ids=["alone", "with fits"])
+def test_the_users_segmentation_is_judged_on_records_that_lack_a_feature(site, keys):
+    declined = people(60, first_id=600).with_columns(
+        sex=pl.lit("c"), segment=pl.lit("declined"), x=pl.lit(None, pl.Float64)
+    )
+    site.load(pl.concat([people(), declined]))
+    site.run(1, missing_features="drop", **keys)
+    outcome = site.run(2, missing_features="drop", **keys)
+    assert (outcome.verdict, outcome.error) == ("fail", None)
+    assert site.query("select n_rows, n_dropped from fairsoft.latest_runs").row(0) == (660, 60)
+    assert any("60" in note and "missing" in note for note in outcome.notes)
+    placed = dict(
+        site.query("select model, count(*) from fairsoft.latest_assignments group by 1").rows()
+    )
+    assert placed == {"existing": 660} | ({"blind": 600, "fair": 600} if "model" in keys else {})
+    assert set(site.column("select moved_share from fairsoft.drift")) == {0}
+
+
+@pytest.mark.parametrize("lacking", [10, 1000], ids=["too few records", "none complete"])
+def test_the_users_verdict_outlives_a_refused_fit(site, lacking):
+    x = pl.when(pl.col("id") < 1000 - lacking).then(pl.col("id") % 2 * 1.0)
+    site.load(two_segments(100).with_columns(x=x))
+    keys = {"features": ["x"], "model": QUICK, "missing_features": "drop"}
+    outcome = site.run(**keys)
+    assert (outcome.verdict, outcome.exit_status) == ("fail", 1)
+    assert any(outcome.error in note for note in outcome.notes)
+    assert site.query("select verdict, error from fairsoft.runs").row(0) == ("fail", outcome.error)
+    assert site.column("select model from fairsoft.models") == ["existing"]
+    assert site.attempt(**keys, existing=None).status == "failed"
 
 
 def test_intersections_stay_distinct(site):
@@ -136,7 +160,10 @@ def test_the_verdict_is_that_of_existing_or_else_of_fair(site):
         people(1200).with_columns(sex=pl.when(is_woman).then(pl.lit("f")).otherwise(pl.lit("m")))
     )
     assert site.run(**FITTED).verdict == "fail"
-    assert site.run(**FITTED, existing=None).verdict == "pass"
+    alone = site.run(**FITTED, existing=None)
+    assert alone.verdict == "pass"
+    assert "No segmentation of yours was judged" in alone.standing[0]
+    assert "blind clustering, which ignores groups, has a balance of 0.50" in alone.standing[1]
     verdicts = site.query("select model, verdict from fairsoft.latest_metrics order by model")
     assert verdicts.rows() == [("blind", "fail"), ("fair", "pass")]
 
@@ -172,7 +199,7 @@ def test_a_missed_guarantee_fails_the_run(site, monkeypatch):
     request = steps.Request("people")
     monkeypatch.setattr(steps, "combine", spoiled)
     site.load(people())
-    assert "0.8999950, under the guaranteed 0.9" in site.attempt(**FITTED).error
+    assert "0.8999950, under the guaranteed 0.9" in site.attempt(**FITTED, existing=None).error
     assert site.column("select status from fairsoft.runs") == ["failed"]
     assert site.column("select count(*) from fairsoft.assignments") == [0]
 
@@ -194,7 +221,25 @@ def test_the_worst_exit_status_wins(verdicts, status):
     assert worst_exit_status(outcomes) == status
 
 
-def test_a_segmentation_that_has_collapsed_to_one_segment_is_no_pass(site):
-    site.load(people().with_columns(segment=pl.lit("a")))
-    outcome = site.run()
+@pytest.mark.parametrize("existing", [{"label": "segment"}, {"probabilities": ["p", "q"]}])
+def test_a_segmentation_that_has_collapsed_to_one_segment_is_no_pass(site, existing):
+    site.load(people().with_columns(segment=pl.lit("a"), p=1.0, q=0.0))
+    outcome = site.run(existing=existing)
     assert (outcome.verdict, "one label" in outcome.reasons[0]) == ("warn", True)
+
+
+def test_each_shortfall_is_stored_with_what_decided_it(site):
+    site.load(counted({("f", "a"): 4250, ("m", "a"): 5750, ("f", "b"): 15_750, ("m", "b"): 14_250}))
+    site.run(store_records=False)
+    columns = "cluster_name, group_name, verdict, measure, threshold, compared_with"
+    assert site.query(f"select {columns} from fairsoft.violations").rows() == [
+        ("a", "f", "fail", "impact_ratio", 0.8, "m")
+    ]
+
+
+def test_the_first_reason_is_the_clearest_shortfall_and_says_of_which_records(site):
+    counts = {("f", "a"): 100, ("m", "a"): 900, ("f", "b"): 900, ("m", "b"): 100, ("m", "tiny"): 30}
+    site.load(counted(counts | {(None, "a"): 100, (None, "b"): 100}))
+    first = site.run().reasons[0]
+    assert "tiny" not in first
+    assert "of the 2,030 records of known sex" in first

@@ -25,12 +25,12 @@ def test_the_demo_tells_its_story_beside_the_users_files(tmp_path, monkeypatch):
     site = Site(Location("warehouse.duckdb"))
     alerts = "select bool_or(is_alert) from fairsoft.trend group by as_of order by as_of"
     assert site.column(alerts) == [False, False, False, False, True]
-    verdicts = "select model, verdict from fairsoft.trend where attribute = 'sex'"
-    assert set(site.query(verdicts).rows()) == {
-        ("existing", "fail"),
-        ("blind", "fail"),
-        ("fair", "pass"),
-    }
+    nights = site.query("select verdict, is_new from fairsoft.verdicts order by as_of").rows()
+    assert nights == [("pass", True), *[("pass", False)] * 3, ("fail", True)]
+    assert "New: on " in result.stdout
+    assert site.column("select distinct verdict from fairsoft.trend where model = 'fair'") == [
+        "pass"
+    ]
 
     suggested = re.findall(r'fairsoft (sql "[^"]+")', result.stdout)
     assert [CliRunner().invoke(app, shlex.split(each)).exit_code for each in suggested] == [0, 0]

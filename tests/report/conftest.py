@@ -48,11 +48,11 @@ class Bank:
             return connection.query(sql).to_dicts()
 
 
-def generate_customers(premium_from=55_000):
+def generate_customers(women_earn=44_000):
     """Women earn less, and the segments follow income."""
     random, n = np.random.default_rng(0), 1500
     sex = random.choice(["female", "male"], n)
-    income = random.normal(np.where(sex == "female", 44_000, 52_000), 12_000)
+    income = random.normal(np.where(sex == "female", women_earn, 52_000), 12_000)
     return pl.DataFrame(
         {
             "id": np.arange(n),
@@ -60,7 +60,7 @@ def generate_customers(premium_from=55_000):
             "income": income,
             "sex": sex,
             "region": random.choice(["north", "south", "west"], n),
-            "segment": np.where(income > premium_from, "premium", "standard"),
+            "segment": np.where(income > 55_000, "premium", "standard"),
         }
     )
 
@@ -86,7 +86,7 @@ def three_nights(tmp_path_factory):
     bank = Bank(tmp_path_factory.mktemp("three_nights"))
     bank.run(generate_customers(), 1, key="id", model=MODEL)
     bank.run(generate_customers(), 2, key="id", model=MODEL, min_group_size=40)
-    bank.run(generate_customers(65_000), 3, key="id", model=MODEL, min_group_size=40)
+    bank.run(generate_customers(36_000), 3, key="id", model=MODEL, min_group_size=40)
     return bank
 
 

@@ -22,7 +22,8 @@ def test_the_summary_has_the_verdict_the_reasons_and_the_metrics(bank, customers
     outcome = bank.run(customers)
     lines, _ = parsed(summary_markdown(bank.config, outcome.run_id))
     assert lines[0] == "customers, 2026-03-01: FAIL"
-    assert [line.partition(": ")[2] for line in lines[1 : lines.index("Attribute")]] == [
+    assert lines[1] == "New: this is the audit's first result."
+    assert [line.partition(": ")[2] for line in lines[2 : lines.index("Attribute")]] == [
         *outcome.reasons
     ]
     (stored,) = bank.rows("select * from fairsoft.metrics where attribute = 'sex'")
@@ -39,7 +40,7 @@ def test_hostile_names_are_plain_text(bank, customers):
     markdown = summary_markdown(bank.config, outcome.run_id)
     lines, kinds = parsed(markdown)
     assert attribute in lines
-    assert group in lines[1]
+    assert group in lines[2]
     assert kinds == {"text", "strong_open", "strong_close", "code_inline"}
     assert "www." not in markdown
     # Read as mathematics, the attribute's name would raise an error.

@@ -21,6 +21,10 @@ def text(page, selector):
     return " ".join(page.inner_text(selector).split())
 
 
+def events(page):
+    return [" ".join(each.split()) for each in page.locator(".events li").all_inner_texts()]
+
+
 def table(page, selector):
     """The text of each cell of each row."""
     rows = page.eval_on_selector_all(
@@ -109,12 +113,10 @@ def test_the_trend_shows_drift_beside_changed_settings(three_nights, third_repor
         *(r["soft_balance"] for r in trend)
     )
     assert f"{trend[-1]['moved_share']:.1%} changed segment" in text(page, "#trend")
-    third, second = (
-        " ".join(each.split()) for each in page.locator(".events li").all_inner_texts()
-    )
-    assert third.startswith("2026-03-03 Drift alert:")
-    assert "balance by sex fell from" in third
-    assert second == "2026-03-02 Settings or versions changed: min_group_size from 30 to 40."
+    stretch, third, second = events(page)
+    assert stretch == "2026-03-01 to 2026-03-03 ✕Fail. 3 nights. Decided by balance by sex."
+    assert third.startswith('2026-03-03 !Drift alert. The balance of group "female" (sex) in')
+    assert second == "2026-03-02 iChanged. min_group_size from 30 to 40."
 
 
 def test_profiles_and_proxies_are_in_real_units(three_nights, third_report, visit):
@@ -239,10 +241,10 @@ def test_small_empty_unknown_and_dropped_are_all_visible(bank, customers, visit)
     assert cells["unused", "north"] == "empty"
     assert cells["high", "west"].endswith(" 0 records")
     assert cells["low", "isle"].startswith("not judged")
-    assert "1,497 records audited, and 3 rows left out" in text(page, "#records")
+    assert "1,500 records audited, and 3 rows left out of fits" in text(page, "#records")
     assert sorted(table(page, "#records")[1:]) == [
         ["region", "4", "1", "5", "0"],
-        ["sex", "2", "0", "0", "7"],
+        ["sex", "2", "0", "0", "10"],
     ]
 
 

@@ -97,14 +97,14 @@ def upgrade(tmp_path, monkeypatch):
 
 
 def audit_the_bank(location, folder):
-    """The demo's table and config, on two nights of which the second drifts, and a failed third."""
+    """The demo's table and config, on a night without data, one that passes and one that fails."""
     (folder / "fairsoft.toml").write_text(
         CONFIG.replace("n_runs = 3", 'n_runs = 1\nfairlets = "none"')
     )
     config = load_config(folder / "fairsoft.toml").model_copy(update={"warehouse": location})
     bank.store_customers(location, bank.generate_customers([night(2), night(3)]))
     outcomes = [run_audit(config, Request("customers", night(day))) for day in (1, 2, 3)]
-    assert [outcome.exit_status for outcome in outcomes] == [2, 1, 1]
+    assert [outcome.exit_status for outcome in outcomes] == [2, 0, 1]
     return Site(location)
 
 
@@ -125,7 +125,7 @@ def test_the_example_queries(database, tmp_path):
     }
     assert [name for name, rows in found.items() if rows.is_empty()] == []
     assert found["morning_check"].row(0)[:3] == ("customers", night(3), "fail")
-    assert found["worst_cells"].row(0)[1:4] == ("premium", "sex", "female")
+    assert ("premium", "sex", "female") in [row[1:4] for row in found["worst_cells"].rows()[:2]]
     assert (night(3), "sex") in found["drift_alerts"]["as_of", "attribute"].rows()
     assert found["failed_attempts"]["as_of"].to_list() == [night(1)]
     assert found["segments_against_fair"]["records"].sum() == bank.N_CUSTOMERS

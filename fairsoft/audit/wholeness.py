@@ -1,0 +1,245 @@
+"""Is tonight's data whole? An audit that has gone blind must not pass.
+
+Counts are compared with those of a usual recent night. A difference is a doubt until it has
+lasted, and from then on it is what is usual.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Self
+
+import polars as pl
+from scipy.special import bdtr
+
+from fairsoft.audit.reasons import Reason, listed, place
+from fairsoft.audit.verdicts import CELL, Verdict
+from fairsoft.config import Audit
+from fairsoft.models import MODELS
+from fairsoft.text import counted, percent
+from fairsoft.warehouse.history import Nights
+
+RECENT_NIGHTS = 7
+# A change is doubted on this many nights in a row, which outlasts a long weekend.
+LASTING_NIGHTS = 4
+# How often each kind of check may doubt a night on which only chance was at work.
+RISK = 0.002
+# Segments may well grow and shrink. By this factor, one has as good as come or gone.
+AS_GOOD_AS_GONE = 10
+
+
+@dataclass(frozen=True)
+class Night:
+    """One run's counts of records."""
+
+    as_of: date
+    n_rows: int
+    was_doubted: bool
+    segments: Counter[str]
+    groups: dict[str, Counter[str]]  # for each attribute
+    unknown: dict[str, Counter[str]]  # for each attribute, in each segment
+
+    @classmethod
+    def of(
+        cls,
+        as_of: date,
+        was_doubted: bool,
+        clusters: pl.DataFrame,
+        cells: pl.DataFrame,
+        attributes: Sequence[str],
+    ) -> Self:
+        """From its rows of `clusters` and `cluster_metrics`."""
+        segments = _counts(clusters, "cluster_name")
+        known = {name: cells.filter(attribute=name) for name in attributes}
+        return cls(
+            as_of,
+            segments.total(),
+            was_doubted,
+            segments,
+            {name: _counts(rows, "group_name") for name, rows in known.items()},
+            {name: segments - _counts(rows, "cluster_name") for name, rows in known.items()},
+        )
+
+    def unknown_share(self, attribute: str, segment: str | None) -> float:
+        unknown = self.unknown.get(attribute, Counter())
+        if segment is None:
+            return unknown.total() / self.n_rows
+        return unknown[segment] / max(self.segments[segment], 1)
+
+
+def find_doubts(
+    audit: Audit,
+    model: str,
+    as_of: date,
+    clusters: pl.DataFrame,
+    cells: pl.DataFrame,
+    nights: Nights | None,
+) -> list[Reason]:
+    """`clusters` and `cells` are the audited model's rows tonight, and `nights` use their names."""
+    tonight = Night.of(as_of, False, clusters, cells, audit.protected)
+    recent = list(_recent(nights, audit.protected)) if nights else []
+    has_segments = MODELS[model].unit == "segment"
+    limit = audit.thresholds.max_row_change
+    doubts = [
+        *(_out_of_sight(model, cells, nights) if nights else ()),
+        *_rows(tonight, recent, limit),
+    ]
+    for attribute in audit.protected:
+        having = [night for night in recent if attribute in night.groups]
+        doubts += _groups(attribute, tonight, having, limit)
+        doubts += _unknown(attribute, tonight, having, audit.thresholds.max_unknown, has_segments)
+    if has_segments:
+        doubts += _segments(tonight, recent)
+    return doubts
+
+
+def _recent(nights: Nights, attributes: Sequence[str]) -> Iterator[Night]:
+    """The latest first."""
+    for run in nights.runs.head(RECENT_NIGHTS).iter_rows(named=True):
+        clusters, cells = (
+            rows.filter(as_of=run["as_of"]) for rows in (nights.clusters, nights.cells)
+        )
+        if not clusters.is_empty():
+            audited = [name for name in attributes if name in cells["attribute"]]
+            yield Night.of(run["as_of"], run["was_doubted"], clusters, cells, audited)
+
+
+def _usual(
+    recent: Sequence[Night], count: Callable[[Night], int], differs: Callable[[Night], bool]
+) -> Night | None:
+    """The night with the median count, if tonight differs from it and that has not yet lasted."""
+    last = recent[:LASTING_NIGHTS]
+    if not recent or (len(last) == LASTING_NIGHTS and not any(map(differs, last))):
+        return None
+    trusted = [night for night in recent if not night.was_doubted] or recent
+    usual = sorted(trusted, key=lambda night: (count(night), night.as_of))[len(trusted) // 2]
+    return usual if differs(usual) else None
+
+
+def _rows(tonight: Night, recent: Sequence[Night], limit: float) -> Iterator[Reason]:
+    def differs(night: Night) -> bool:
+        return abs(tonight.n_rows - night.n_rows) > limit * night.n_rows
+
+    if usual := _usual(recent, lambda night: night.n_rows, differs):
+        message = (
+            f"The data may not be whole: it has {counted(tonight.n_rows)}, against "
+            f"{usual.n_rows:,} on {usual.as_of}, a usual night. That is a change of "
+            f"{tonight.n_rows / usual.n_rows - 1:+.0%}, and max_row_change allows {limit:.0%}."
+        )
+        yield Reason(Verdict.WARN, "data", message)
+
+
+def _groups(attribute: str, tonight: Night, recent: Sequence[Night], limit: float) -> list[Reason]:
+    def has_changed(now: int, before: int, others: float) -> bool:
+        """Both in itself, and beside the other records, which grew by the factor `others`."""
+        moved = all(abs(now - usual) > limit * usual for usual in (before, before * others))
+        return moved or not now
+
+    changes = _changes(tonight, recent, lambda night: night.groups[attribute], has_changed)
+    message = f"By {attribute}, the groups are not the usual ones: {changes}."
+    return [Reason(Verdict.WARN, "data", message, attribute)] if changes else []
+
+
+def _segments(tonight: Night, recent: Sequence[Night]) -> list[Reason]:
+    def has_changed(now: int, before: int, others: float) -> bool:
+        return all(
+            min(now, usual) * AS_GOOD_AS_GONE <= max(now, usual)
+            for usual in (before, before * others)
+        )
+
+    changes = _changes(tonight, recent, lambda night: night.segments, has_changed)
+    message = f"The segments are not the usual ones: {changes}."
+    return [Reason(Verdict.WARN, "data", message)] if changes else []
+
+
+def _changes(
+    tonight: Night,
+    recent: Sequence[Night],
+    counts: Callable[[Night], Counter[str]],
+    has_changed: Callable[[int, int, float], bool],
+) -> str:
+    """In words, the groups or segments whose count has changed by more than chance explains."""
+    names = sorted({name for night in (tonight, *recent) for name in counts(night)})
+
+    def describe(name: str) -> str | None:
+        now = counts(tonight)[name]
+
+        def differs(night: Night) -> bool:
+            before = counts(night)[name]
+            others = max(tonight.n_rows - now, 1) / max(night.n_rows - before, 1)
+            # By chance, each record of either night is tonight's with this probability.
+            even = tonight.n_rows / (tonight.n_rows + night.n_rows)
+            chance = min(bdtr(now, now + before, even), bdtr(before, now + before, 1 - even))
+            return bool(chance < RISK / len(names)) and has_changed(now, before, others)
+
+        usual = _usual(recent, lambda night: counts(night)[name], differs)
+        if usual is None:
+            return None
+        if not (before := counts(usual)[name]):
+            return f'"{name}" has appeared, with {counted(now)}'
+        had = f"{before:,} on {usual.as_of}"
+        return (
+            f'"{name}" has {counted(now)}, after {had}'
+            if now
+            else f'"{name}" has vanished, after {had}'
+        )
+
+    return listed([change for change in map(describe, names) if change], "; ")
+
+
+def _unknown(
+    attribute: str, tonight: Night, recent: Sequence[Night], limit: float, has_segments: bool
+) -> Iterator[Reason]:
+    """Too many unknown is a doubt for as long as it is so, but news only until it has lasted."""
+
+    def doubt(message: str, segments: Sequence[str | None]) -> Reason:
+        last = recent[:LASTING_NIGHTS]
+        has_lasted = len(last) == LASTING_NIGHTS and all(
+            night.unknown_share(attribute, segment) > limit
+            for night in last
+            for segment in segments
+        )
+        message += f" That is more than the {limit:.0%} that max_unknown allows."
+        return Reason(Verdict.WARN, "input" if has_lasted else "data", message, attribute)
+
+    unknown, overall = tonight.unknown[attribute], tonight.unknown_share(attribute, None)
+    if overall > limit:
+        share = f"{unknown.total():,} of {counted(tonight.n_rows)} ({percent(overall)})"
+        yield doubt(f"The {attribute} of {share} is unknown, so they are not judged by it.", [None])
+    hidden = [
+        segment
+        for segment, size in tonight.segments.items()
+        if has_segments
+        and tonight.unknown_share(attribute, segment) > limit
+        and bdtr(size - unknown[segment], size, 1 - overall) < RISK / len(tonight.segments)
+    ]
+    if hidden:
+        shares = [f'"{name}" ({unknown[name]:,} of {tonight.segments[name]:,})' for name in hidden]
+        unit = "segment" if len(hidden) == 1 else "segments"
+        yield doubt(f"Records of unknown {attribute} gather in {unit} {listed(shares)}.", hidden)
+
+
+def _out_of_sight(model: str, cells: pl.DataFrame, nights: Nights) -> Iterator[Reason]:
+    """Cells that failed when they were last judged, and cannot be judged tonight."""
+    is_judged = pl.col("verdict") != Verdict.INSUFFICIENT.value
+    is_recent = pl.col("as_of").is_in(nights.runs["as_of"].head(LASTING_NIGHTS).to_list())
+    last = nights.cells.filter(is_recent, is_judged).unique(CELL, keep="first", maintain_order=True)
+    lost = last.filter(verdict=Verdict.FAIL.value).join(
+        cells.filter(is_judged), on=CELL, how="anti", maintain_order="left"
+    )
+    for (attribute,), rows in lost.group_by("attribute", maintain_order=True):
+        named = [
+            f'group "{cell["group_name"]}" in {place(model, cell["cluster_name"])}'
+            for cell in rows.iter_rows(named=True)
+        ]
+        message = (
+            f"What failed by {attribute} on {rows['as_of'][0]} can no longer be judged: "
+            f"{listed(named)}. Records are missing or too few, or the settings leave them out."
+        )
+        yield Reason(Verdict.INSUFFICIENT, "data", message, attribute)
+
+
+def _counts(rows: pl.DataFrame, name: str) -> Counter[str]:
+    sums = rows.group_by(name, maintain_order=True).agg(pl.col("n_records").sum())
+    return Counter(dict(sums.iter_rows()))

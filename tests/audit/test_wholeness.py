@@ -1,0 +1,117 @@
+"""An audit that has gone blind does not pass."""
+
+import pytest
+
+from tests.audit.harness import counted
+
+FAIR = {(group, segment): 500 for group in "AB" for segment in "st"}
+WITH_C = FAIR | {("C", "s"): 100, ("C", "t"): 100}
+C_FAILS = FAIR | {("C", "s"): 180, ("C", "t"): 20}
+
+
+def nights(site, *tables, **keys):
+    outcomes = []
+    for day, counts in enumerate(tables, 1):
+        site.load(counted(counts))
+        outcomes.append(site.run(day, store_records=False, **keys))
+    return outcomes
+
+
+def scaled(counts, factor):
+    return {cell: round(count * factor) for cell, count in counts.items()}
+
+
+@pytest.mark.parametrize(
+    ("tomorrow", "keys"),
+    [
+        (FAIR, {}),
+        (FAIR | {(None, "s"): 180, (None, "t"): 20}, {}),
+        (FAIR | {("C", "s"): 18, ("C", "t"): 2}, {}),
+        (C_FAILS, {"min_group_size": 300}),
+    ],
+    ids=["gone", "null", "too few", "by a setting"],
+)
+def test_a_failing_group_that_goes_out_of_sight_is_insufficient_data(site, tomorrow, keys):
+    assert nights(site, C_FAILS)[0].verdict == "fail"
+    site.load(counted(tomorrow))
+    outcome = site.run(2, **keys)
+    assert (outcome.verdict, outcome.exit_status) == ("insufficient data", 3)
+    assert outcome.reasons[0] in outcome.data_alerts
+    assert 'group "C" in segment "t"' in outcome.reasons[0]
+    assert site.column("select verdict from fairsoft.latest_metrics") == ["insufficient data"]
+
+
+def test_a_failing_segment_that_goes_out_of_sight_is_insufficient_data(site):
+    declined = FAIR | {("A", "declined"): 60, ("B", "declined"): 5}
+    last = nights(site, declined, FAIR)[-1]
+    assert last.verdict == "insufficient data"
+    assert all('"declined"' in alert for alert in last.data_alerts)
+
+
+def test_a_fail_that_is_mended_passes_even_if_a_group_changes_its_case(site):
+    mended = FAIR | {("c", "s"): 100, ("c", "t"): 100}
+    assert nights(site, C_FAILS, mended)[-1].verdict == "pass"
+
+
+@pytest.mark.parametrize("factor", [0.06, 0.5, 2])
+def test_an_unusual_number_of_records_is_at_best_a_warning(site, factor):
+    usual, odd, again = nights(site, FAIR, scaled(FAIR, factor), FAIR)
+    assert (usual.verdict, odd.verdict, again.verdict) == ("pass", "warn", "pass")
+    (alert,) = odd.data_alerts
+    assert f"{round(2000 * factor):,} records, against 2,000" in alert
+    assert site.column("select verdict from fairsoft.trend order by as_of")[1] == "warn"
+
+
+def test_the_allowed_change_is_the_users(site):
+    thresholds = {"max_row_change": 0.6}
+    assert nights(site, FAIR, scaled(FAIR, 0.5), thresholds=thresholds)[-1].verdict == "pass"
+
+
+def test_a_doubt_neither_softens_a_fail_nor_makes_too_little_data_a_warning(site):
+    outcomes = nights(site, scaled(FAIR, 3), scaled(FAIR, 0.004), C_FAILS)
+    assert [each.verdict for each in outcomes] == ["pass", "insufficient data", "fail"]
+    assert all(each.data_alerts for each in outcomes[1:])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (WITH_C, FAIR, '"C" has vanished, after 200'),
+        (FAIR, WITH_C, '"C" has appeared, with 200 records'),
+        (WITH_C, FAIR | {("C", "s"): 40, ("C", "t"): 40}, '"C" has 80 records, after 200'),
+        (FAIR | {("A", "u"): 50, ("B", "u"): 50}, FAIR, '"u" has vanished, after 100'),
+        (FAIR, FAIR | {("A", "u"): 50, ("B", "u"): 50}, '"u" has appeared'),
+    ],
+)
+def test_groups_and_segments_that_come_or_go_are_named(site, before, after, words):
+    last = nights(site, before, after)[-1]
+    (alert,) = last.data_alerts
+    assert (last.verdict, words in alert) == ("warn", True)
+
+
+def test_a_lasting_change_stops_alerting(site):
+    outcomes = nights(site, C_FAILS, *[scaled(FAIR, 0.5)] * 6)
+    assert [bool(each.data_alerts) for each in outcomes] == [False, *[True] * 4, False, False]
+    assert [each.verdict for each in outcomes[-3:]] == ["insufficient data", "pass", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("unknown", "words"),
+    [
+        ({(None, "u"): 100}, 'segment "u" (100 of 100)'),
+        ({(None, "u"): 2000, (None, "v"): 2000}, 'segments "u" (2,000 of 2,000), "v"'),
+        ({(None, "s"): 300, (None, "t"): 300}, "600 of 2,600 records (23.1%)"),
+    ],
+)
+def test_too_many_unknown_groups_are_at_best_a_warning(site, unknown, words):
+    (outcome,) = nights(site, FAIR | unknown)
+    assert (outcome.verdict, words in outcome.data_alerts[-1]) == ("warn", True)
+    assert nights(site, FAIR | unknown, thresholds={"max_unknown": 1})[0].verdict == "pass"
+
+
+def test_lasting_unknown_groups_stop_alerting_but_never_pass(site):
+    outcomes = nights(site, *[FAIR | {(None, "u"): 100}] * 5)
+    assert [(each.verdict, len(each.data_alerts)) for each in outcomes[-2:]] == [
+        ("warn", 1),
+        ("warn", 0),
+    ]
