@@ -2,29 +2,29 @@
 
 # mypy: allow-untyped-calls
 
+from __future__ import annotations
+
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prefect.futures import PrefectFuture
 
 from fairsoft.audit import run as steps
-from fairsoft.audit.run import Outcome, Request
+from fairsoft.audit.run import Outcome
 from fairsoft.errors import InputError, UnavailableError
-from fairsoft.numerics.member import Member, Problem
 
 from .tasks import as_task
 
 if TYPE_CHECKING:
     from prefect_dask.task_runners import DaskTaskRunner
 
-logger = logging.getLogger(__name__)
+    from fairsoft.numerics.member import Member, Problem
 
-RunAudit = Callable[[Path, Request], Outcome]
+logger = logging.getLogger(__name__)
 
 
 def fit_on_cluster(address: str, problem: Problem) -> list[Member]:
@@ -40,31 +40,28 @@ def fit_on_cluster(address: str, problem: Problem) -> list[Member]:
         return [future.result() for future in futures]
 
 
-def audits_on_cluster(
-    address: str, run: RunAudit, config_path: Path, requests: Sequence[Request]
-) -> Iterator[Outcome]:
+def audits_on_cluster(address: str, audits: Iterable[Callable[[], Outcome]]) -> Iterator[Outcome]:
     """Outcomes in order. An audit holds its table in memory, so only one a worker is started."""
     with _cluster(address) as runner:
-        logger.info("Running %d audits on %s", len(requests), address)
+        logger.info("Running the audits on %s", address)
         n_workers = len(runner.client.nthreads())
         running: deque[PrefectFuture[Outcome]] = deque()
-        for request in requests:
-            parameters = {"run": run, "config_path": config_path, "request": request}
-            running.append(runner.submit(as_task(_audit_on_worker, "audit"), parameters))
+        for audit in audits:
+            running.append(runner.submit(as_task(_audit_on_worker, "audit"), {"audit": audit}))
             if len(running) >= n_workers:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
 
 
-def _audit_on_worker(run: RunAudit, config_path: Path, request: Request) -> Outcome:
+def _audit_on_worker(audit: Callable[[], Outcome]) -> Outcome:
     from distributed import secede
 
     secede()  # Audits that kept their threads could leave none to fit their members.
-    return run(config_path, request)
+    return audit()
 
 
 @contextmanager
-def _cluster(address: str) -> Iterator["DaskTaskRunner"]:
+def _cluster(address: str) -> Iterator[DaskTaskRunner]:
     try:
         import dask
         from distributed import KilledWorker

@@ -4,50 +4,61 @@ The form is open to everyone who can see the UI, so it names nothing to read: th
 deployment's name, and the config's path comes from the environment.
 """
 
+import datetime
 import logging
 import os
 import signal
 import socket
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, cast
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from prefect import Flow, flow, get_client
-from prefect.client.schemas.filters import FlowFilter, FlowFilterName
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.filters import FlowFilter, FlowFilterName, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, State
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.context import FlowRunContext
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import ObjectNotFound
-from prefect.schedules import Cron
+from prefect.exceptions import ObjectNotFound, SignatureMismatchError
 from prefect.types.entrypoint import EntrypointType
-from pydantic import Field
-from pydantic.json_schema import SkipJsonSchema
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from fairsoft.audit.run import Outcome, Request
+from fairsoft.audit.run import Attempt, Outcome, Request
 from fairsoft.config import DEFAULT_PATH, Audit, Config, load_config
-from fairsoft.errors import InputError
+from fairsoft.errors import InputError, explain, refusal
 from fairsoft.limits import MAX_CLUSTERS
-from fairsoft.settings import FairletMethod
+from fairsoft.settings import FairletMethod, Settings
 
 from . import PREFECT_DEFAULTS
 from .audit import (
     BROKEN,
     FLOW_NAME,
     Unsuccessful,
-    conduct,
+    attempt_of,
+    carry_out,
+    end,
     final_state,
-    record_interruption,
+    force_state,
+    interruption,
+    journal_of,
     run_name,
+    this_run,
 )
+from .ending import INTERRUPTED, is_stored
 from .notify import alert, headline
 from .server import QUIET
 
 logger = logging.getLogger(__name__)
 
 CONFIG_VARIABLE = "FAIRSOFT_CONFIG"
+CONFIG_SCHEDULE = "config"  # the slug of the one schedule that the config owns
+NO_CONFIG = "no-config"  # in a journal: why the run could not use the config
+LOOK_BACK = 10  # flow runs
 SETTING_OF_FIELD = {
     "clusters": "n_clusters",
     "method": "fairlets",
@@ -56,10 +67,10 @@ SETTING_OF_FIELD = {
     "seed": "random_state",
 }
 
-# The UI shows a date picker only for a plain date, and would then refuse its own default of None.
+# Text, since the UI's date picker would drop a mistyped date and run the audit for today.
 Day = Annotated[
-    date | SkipJsonSchema[Literal[""]],
-    Field(description="The date that the run stands for. Empty: the day it starts."),
+    str,
+    Field(description="The date that the run stands for, as YYYY-MM-DD. Empty: the day it starts."),
 ]
 Clusters = Annotated[int, Field(description="How many to fit.", ge=1, le=MAX_CLUSTERS)]
 Method = Annotated[
@@ -75,19 +86,49 @@ Trial = Annotated[
 ]
 
 
+class Form(BaseModel, extra="forbid"):
+    """What was entered. Prefect's own check would end a run as Failed, the colour of a verdict."""
+
+    date: datetime.date | None = None
+    clusters: Clusters | None = None
+    method: Method | None = None
+    balance: Balance | None = None
+    runs: Runs | None = None
+    seed: Seed | None = None
+    trial: Trial = False
+
+    @field_validator("date", mode="before")
+    @classmethod
+    def _real_day(cls, text: object) -> object:
+        try:
+            return datetime.date.fromisoformat(str(text).strip()) if text else None
+        except ValueError:
+            raise ValueError(f"{text!r} is no day of the calendar. Write YYYY-MM-DD.") from None
+
+
 def _on_interruption(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     if state.name != BROKEN:
-        config = _load_config()
-        record_interruption(config, request_of(config, flow_run), flow_run, state)
+        end_run(flow_run, interruption(state))
 
 
 _deployable = flow(
     name=FLOW_NAME,
     persist_result=False,
     retries=0,
+    validate_parameters=False,
     on_crashed=[_on_interruption],
     on_cancellation=[_on_interruption],
 )
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A verdict of fail and an unknown field have their messages, and need no traceback."""
+    error = record.exc_info and record.exc_info[1]
+    return not isinstance(error, Unsuccessful | SignatureMismatchError)
+
+
+logging.getLogger("prefect.flow_runs").addFilter(_is_news)
+logging.getLogger("prefect.engine").addFilter(_is_news)
 
 
 @_deployable
@@ -109,85 +150,177 @@ def without_model(*, date: Day = "", trial: Trial = False) -> State[Outcome]:
     return _run()
 
 
-def request_of(config: Config, run: FlowRun) -> Request:
-    """What a flow run asks for. Retry changes none of this."""
-    name = _audit_name(run)
-    audit = config.audit(name)
-    due = run.expected_start_time and run.expected_start_time.astimezone(ZoneInfo(audit.timezone))
-    request = Request(name, due and due.date())
-    if run.auto_scheduled:
-        return request  # Its parameters were copied days ago, and the config may have changed.
-    form = run.parameters
-    if form.get("date"):
-        request = replace(request, as_of=date.fromisoformat(form["date"]))
-    if audit.model:
-        changes = {SETTING_OF_FIELD[field]: form[field] for field in SETTING_OF_FIELD.keys() & form}
-        model = audit.model.model_validate(audit.model.model_dump() | changes)
-        request = replace(request, model=model)
-    return replace(request, trial=form.get("trial", False))
-
-
 def _run() -> State[Outcome]:
     """The form is read from the flow run, as it must be once that run's process is gone."""
-    _set_up_process()
-    context = FlowRunContext.get()
-    assert context and context.flow_run
-    run = context.flow_run
-    try:
-        config = _load_config()
-        request = request_of(config, run)
-    except InputError as error:
-        # Without a config there is no warehouse to record this in, and no webhook to call.
-        outcome = Outcome("", _audit_name(run), date.today(), False, "failed", error=str(error))
-        alert(outcome, webhook=None)
-    else:
-        name = f"{request.audit} {request.as_of}{' trial' if request.trial else ''}"
-        with get_client(sync_client=True) as client:
-            client.set_flow_run_name(run.id, name)
-        outcome = conduct(config, request)
-    logger.info("%s", headline(outcome))
-    return final_state(outcome)
-
-
-def _set_up_process() -> None:
-    """The process is this run's alone, and its output is the serving process's."""
-    # Ctrl-C reaches the serving process too, which cancels this run in good order.
+    # The process is this run's alone. Ctrl-C reaches the serving one too, which cancels the run.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     progress = logging.getLogger("fairsoft")
     progress.setLevel(logging.INFO)
     progress.addHandler(logging.StreamHandler())
-    # Prefect would end the log of a failed verdict with the traceback of an "unexpected exception".
-    logging.getLogger("prefect.flow_runs").addFilter(
-        lambda record: not (record.exc_info and isinstance(record.exc_info[1], Unsuccessful))
-    )
+
+    run = this_run()
+    try:
+        config = _load_config()
+        attempt = attempt_of(config, request_of(config, run), run)
+    except InputError as error:
+        return final_state(_end(run, str(error), _load_config)[0])
+    if run.auto_scheduled and run.run_count == 1:  # Any other name may be one that a person chose.
+        name = f"{attempt.request.audit} {attempt.as_of}{' trial' if attempt.request.trial else ''}"
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_name(run.id, name)
+    outcome = carry_out(attempt, run)
+    _show(outcome)
+    if outcome.status == "completed":
+        _correct_earlier_runs(attempt, run)
+    return final_state(outcome)
+
+
+def request_of(config: Config, run: FlowRun) -> Request:
+    """What a flow run asks for. Retry changes none of this."""
+    request = _plain_request(config, run)
+    model = config.audit(request.audit).model
+    try:
+        form = Form.model_validate(_entries(run))
+        entered = form.model_dump(include=set(SETTING_OF_FIELD), exclude_none=True)
+        if model and entered:
+            changes = {SETTING_OF_FIELD[field]: value for field, value in entered.items()}
+            request = replace(request, model=Settings.model_validate(model.model_dump() | changes))
+    except ValidationError as error:
+        raise refusal("The form", explain(error, Form)) from None
+    return replace(request, as_of=form.date or request.as_of, trial=form.trial)
+
+
+def _plain_request(config: Config, run: FlowRun) -> Request:
+    """As much of the request as no entry can make wrong."""
+    name = _deployment_of(run).name
+    zone = ZoneInfo(config.audit(name).timezone)
+    due = run.expected_start_time and run.expected_start_time.astimezone(zone).date()
+    return Request(name, due, _is_trial(run))
+
+
+def _entries(run: FlowRun) -> dict[str, Any]:
+    """A schedule's runs copied the config's values days ago, so only its own entries count."""
+    if not (run.auto_scheduled and run.created_by):
+        return run.parameters
+    for schedule in _deployment_of(run).schedules:
+        if schedule.id == run.created_by.id:
+            return schedule.parameters
+    return {} if run.created_by.display_value == CONFIG_SCHEDULE else run.parameters
+
+
+def _is_trial(run: FlowRun) -> bool:
+    return _entries(run).get("trial") is True
+
+
+def end_run(run: FlowRun, error: str, config: Config | None = None) -> Outcome:
+    """Settle a flow run whose process is gone."""
+    outcome, is_refused = _end(run, error, (lambda: config) if config else _load_config)
+    if is_refused and outcome.status == "failed":
+        force_state(run, outcome)
+    return outcome
+
+
+def _end(run: FlowRun, error: str, load: Callable[[], Config]) -> tuple[Outcome, bool]:
+    """The outcome, and whether the form or the config was at fault."""
+    config, is_refused = None, False
+    try:
+        config = load()
+        attempt = attempt_of(config, _plain_request(config, run), run)
+    except InputError as trouble:
+        # Nowhere to record it. `fairsoft serve` sees the note, and uses the last good config.
+        journal, name = journal_of(run), _deployment_of(run).name
+        journal.note(NO_CONFIG, str(trouble))
+        outcome = journal.outcome or Outcome(
+            journal.run_id,
+            name,
+            datetime.date.today(),
+            _is_trial(run),
+            "failed",
+            error=str(trouble),
+        )
+        if journal.outcome or not journal.assessed:
+            alert(config, outcome, journal)
+        is_refused = True
+    else:
+        try:
+            attempt = attempt_of(config, request_of(config, run), run)
+        except InputError as mistake:
+            error, is_refused = str(mistake), True
+        outcome = end(attempt, run, error)
+    _show(outcome)
+    return outcome, is_refused
+
+
+def _correct_earlier_runs(attempt: Attempt, this: FlowRun) -> None:
+    """This run has published all kept results, so runs that waited for that have their verdict."""
+    assert this.deployment_id
+    for run in runs_in(["CRASHED", "CANCELLED"], [this.deployment_id], LOOK_BACK):
+        journal = journal_of(run)
+        found = journal.outcome or journal.assessed
+        if found and found.status == "completed" and is_stored(attempt, journal.run_id):
+            end_run(run, INTERRUPTED, attempt.config)
+
+
+def runs_in(
+    states: Collection[str], deployment_ids: Collection[UUID], limit: int | None = None
+) -> list[FlowRun]:
+    """The latest first."""
+    wanted = {"deployment_id": {"any_": deployment_ids}, "state": {"type": {"any_": states}}}
+    with get_client(sync_client=True) as client:
+        return client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate(wanted),
+            sort=FlowRunSort.START_TIME_DESC,
+            limit=limit,
+        )
+
+
+def _show(outcome: Outcome) -> None:
+    """On the terminal. The UI's log has it already, with the first reason."""
+    logger.info("%s", headline(outcome), extra={"send_to_api": False})
 
 
 def _load_config() -> Config:
     return load_config(Path(os.environ.get(CONFIG_VARIABLE, DEFAULT_PATH)))
 
 
-def _audit_name(run: FlowRun) -> str:
+def _deployment_of(run: FlowRun) -> DeploymentResponse:
     assert run.deployment_id
     with get_client(sync_client=True) as client:
-        return client.read_deployment(run.deployment_id).name
+        return client.read_deployment(run.deployment_id)
 
 
-def deployments_of(config: Config, config_path: Path) -> list[RunnerDeployment]:
-    return [_deployment(name, audit, config_path) for name, audit in config.audits.items()]
-
-
-def prune_deployments(config: Config, config_path: Path) -> None:
-    """Delete the audits and schedules that have left the config, as applying the rest does not."""
+def register(
+    config: Config, config_path: Path, apply: Callable[[RunnerDeployment], object]
+) -> list[UUID]:
+    """Make the server's deployments match the config, and leave what was set in the UI."""
+    deployments = [_deployment(name, audit, config_path) for name, audit in config.audits.items()]
+    schedules = {name: _schedule(name, audit) for name, audit in config.audits.items()}
+    ids = []
     with get_client(sync_client=True) as client:
         audits = FlowFilter(name=FlowFilterName(any_=[FLOW_NAME]))
-        for found in client.read_deployments(flow_filter=audits):
-            if found.description != _description(config_path):
-                continue
-            if found.name not in config.audits:
+        before = {found.name: found for found in client.read_deployments(flow_filter=audits)}
+        for found in before.values():
+            if found.name not in config.audits and found.description == _description(config_path):
                 client.delete_deployment(found.id)
-            elif not config.audits[found.name].schedule:
-                for schedule in found.schedules:
-                    client.delete_deployment_schedule(found.id, schedule.id)
+        for deployment in deployments:
+            if earlier := before.get(deployment.name):
+                deployment.paused, deployment.tags = earlier.paused, earlier.tags
+            ids.append(cast(UUID, apply(deployment)))
+            _set_schedule(ids[-1], schedules[deployment.name])
+    return ids
+
+
+def _set_schedule(deployment_id: UUID, wanted: CronSchedule | None) -> None:
+    with get_client(sync_client=True) as client:
+        schedules = client.read_deployment_schedules(deployment_id)
+        own = next((found for found in schedules if found.slug == CONFIG_SCHEDULE), None)
+        if own and not wanted:
+            client.delete_deployment_schedule(deployment_id, own.id)
+        elif own and own.schedule != wanted:
+            client.update_deployment_schedule(deployment_id, own.id, own.active, wanted)
+        elif wanted and not own:
+            new = DeploymentScheduleCreate(schedule=wanted, active=True, slug=CONFIG_SCHEDULE)
+            client.create_deployment_schedules(deployment_id, [new])
 
 
 def deploy_to_pool(config: Config, config_path: Path, pool: str) -> None:
@@ -200,10 +333,12 @@ def deploy_to_pool(config: Config, config_path: Path, pool: str) -> None:
             ) from None
     # A worker imports Prefect before fairsoft, which is too late for fairsoft's defaults.
     environment = PREFECT_DEFAULTS | QUIET | {CONFIG_VARIABLE: str(config_path)}
-    for deployment in deployments_of(config, config_path):
+
+    def apply(deployment: RunnerDeployment) -> object:
         deployment.job_variables = {"env": environment}
-        deployment.apply(work_pool_name=pool)
-    prune_deployments(config, config_path)
+        return deployment.apply(work_pool_name=pool)
+
+    register(config, config_path, apply)
 
 
 def _deployment(name: str, audit: Audit, config_path: Path) -> RunnerDeployment:
@@ -214,25 +349,28 @@ def _deployment(name: str, audit: Audit, config_path: Path) -> RunnerDeployment:
     if audit.model:
         flow = with_model
         form = {field: getattr(audit.model, setting) for field, setting in SETTING_OF_FIELD.items()}
-    schedules = []
-    if audit.schedule:
-        try:
-            CronSchedule(cron=audit.schedule)
-        except ValueError:
-            raise InputError(
-                f"Prefect cannot follow the schedule {audit.schedule!r} of audit {name!r}. Use "
-                "numbers, names, ranges and steps alone."
-            ) from None
-        schedules = [Cron(audit.schedule, timezone=audit.timezone, slug="config")]
-    return RunnerDeployment.from_flow(
+    deployment = RunnerDeployment.from_flow(
         flow,
         name,
         description=_description(config_path),
         parameters=form,
-        schedules=schedules,
         paused=False,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
+    deployment.model_fields_set.discard("schedules")  # Else applying it deletes those of the UI.
+    return deployment
+
+
+def _schedule(name: str, audit: Audit) -> CronSchedule | None:
+    if not audit.schedule:
+        return None
+    try:
+        return CronSchedule(cron=audit.schedule, timezone=audit.timezone)
+    except ValueError:
+        raise InputError(
+            f"Prefect cannot follow the schedule {audit.schedule!r} of audit {name!r}. Use "
+            "numbers, names, ranges and steps alone."
+        ) from None
 
 
 def _description(config_path: Path) -> str:

@@ -1,26 +1,37 @@
-"""Telling people how a run ended: Prefect's events and artifacts, and the config's webhook."""
+"""Telling people how a run ended: Prefect's events and artifacts, the webhook, chat and mail."""
 
 import base64
+import hashlib
 import logging
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
+from uuid import UUID
 
 import httpx
-from prefect.artifacts import create_image_artifact, create_markdown_artifact
+from prefect import get_client
+from prefect.client.schemas.actions import ArtifactCreate
 from prefect.events import emit_event
+from prefect.events.worker import EventsWorker
 from pydantic import SecretStr
-from pydantic_core import to_jsonable_python
 
 from fairsoft.audit.run import Outcome
 from fairsoft.audit.verdicts import Verdict
 from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError, UnavailableError
 
+from .ending import Journal
 from .tasks import run_task
 
 logger = logging.getLogger(__name__)
+
+Payload = dict[str, Any]
 
 EVENTS = {
     Verdict.FAIL: "fairsoft.verdict.fail",
@@ -29,76 +40,156 @@ EVENTS = {
 }
 DRIFT = "fairsoft.drift.alert"
 TIMEOUT = 10  # seconds
+LONGEST_PAUSE = 300  # seconds, whatever Retry-After asks for
+# What chat services would take for a mention, a tag or a link becomes its full-width twin.
+MARKUP = re.compile(r"[<>]|(?<![^\W_])@|(?<=\])\(")
+FULL_WIDTH = 0xFEE0
+
+
+class _Busy(UnavailableError):
+    seconds = 0.0  # that the service asks us to stay away
 
 
 def headline(outcome: Outcome) -> str:
-    """Without the reasons, as they name groups and this is logged."""
+    """Without the reasons, which name groups, so that it may go to the system's log."""
     subject = f"Audit {outcome.audit!r} as of {outcome.as_of}"
     if outcome.verdict is None:
         return f"{subject} could not run. {outcome.error}"
     return f"{subject}: {outcome.verdict}{', with drift' if outcome.drift_alerts else ''}."
 
 
-def alert(outcome: Outcome, webhook: SecretStr | None) -> None:
+def alert(config: Config | None, outcome: Outcome, journal: Journal) -> None:
+    """Send each of the outcome's alerts to each recipient that has not had it."""
     for payload in _payloads(outcome):
-        resource = {
-            "prefect.resource.id": f"fairsoft.audit.{outcome.audit}",
-            "prefect.resource.name": outcome.audit,
-        }
-        emit_event(payload["event"], resource, payload=payload)
-        try:
-            if webhook:
-                run_task(_call_webhook, webhook, payload)
-        except FairsoftError as error:
-            logger.warning("%s It was not told of %s.", error, payload["event"])
+        for name, send in _recipients(config, journal):
+            key = "-".join(re.findall("[a-z0-9]+", f"{payload['event']} {name}".lower()))
+            try:
+                if not journal.get(key):
+                    run_task(_send_alert, journal, key, partial(send, payload))
+            except FairsoftError as error:
+                logger.warning("Could not tell %s of %s. %s", name, payload["event"], error)
 
 
-def _payloads(outcome: Outcome) -> Iterator[dict[str, Any]]:
+def _payloads(outcome: Outcome) -> Iterator[Payload]:
     if outcome.trial:
         return
-    facts = to_jsonable_python(asdict(outcome))
-    # Chat services show the field named text.
+    facts = asdict(outcome) | {"as_of": outcome.as_of.isoformat()}
+    news = {DRIFT: outcome.drift_alerts}
+    news = {event: reasons for event, reasons in news.items() if reasons}
     if event := EVENTS.get(outcome.verdict):
-        yield {"event": event, "text": " ".join([headline(outcome), *outcome.reasons[:1]])} | facts
-    if outcome.drift_alerts:
-        yield {"event": DRIFT, "text": f"{headline(outcome)} {outcome.drift_alerts[0]}"} | facts
+        news = {event: outcome.reasons} | news
+    for event, reasons in news.items():
+        # Chat services show the field named text.
+        text = " ".join([headline(outcome), *reasons[:1]])
+        text = MARKUP.sub(lambda found: chr(ord(found[0]) + FULL_WIDTH), text)
+        yield {"event": event, "text": text} | facts
 
 
-def _call_webhook(webhook: SecretStr, payload: dict[str, Any]) -> None:
+def _recipients(
+    config: Config | None, journal: Journal
+) -> Iterator[tuple[str, Callable[[Payload], None]]]:
+    """Each has a name that gives nothing of its address away."""
+    yield "Prefect", partial(_emit, journal.flow_run_id)
+    if config and config.webhook:
+        yield "the webhook", partial(_call_webhook, config.webhook)
+    for place, address in enumerate(config.notify if config else (), start=1):
+        yield f"address {place} of notify", partial(_call_apprise, address)
+
+
+def _send_alert(journal: Journal, key: str, send: Callable[[], None]) -> None:
+    try:
+        journal.once(key, send)
+    except _Busy as busy:
+        time.sleep(min(busy.seconds, LONGEST_PAUSE))
+        raise
+
+
+def _emit(flow_run_id: str, payload: Payload) -> None:
+    resource = {
+        "prefect.resource.id": f"fairsoft.audit.{payload['audit']}",
+        "prefect.resource.name": payload["audit"],
+    }
+    run = {
+        "prefect.resource.id": f"prefect.flow-run.{flow_run_id}",
+        "prefect.resource.role": "flow-run",
+    }
+    emit_event(payload["event"], resource, related=[run], payload=payload)
+    EventsWorker.drain_all(timeout=TIMEOUT)  # It is not sent while it waits in a queue.
+
+
+def _call_webhook(webhook: SecretStr, payload: Payload) -> None:
     """The address is a secret, and httpx's messages may quote it."""
     try:
         response = httpx.post(webhook.get_secret_value(), json=payload, timeout=TIMEOUT)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise UnavailableError(f"Cannot reach the webhook: {type(error).__name__}.") from None
+    message = f"The webhook answered with status {response.status_code}."
+    if response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS:
+        busy = _Busy(message)
+        busy.seconds = _seconds_until(response.headers.get("Retry-After", "0"))
+        raise busy
     if not response.is_success:
-        passing = response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS
-        kind = UnavailableError if passing else InputError
-        raise kind(f"The webhook answered with status {response.status_code}.")
+        raise InputError(message)
 
 
-def attach(config: Config, outcome: Outcome) -> None:
+def _seconds_until(retry_after: str) -> float:
+    """The header holds a number of seconds or a date."""
+    with suppress(ValueError):
+        return max(0, float(retry_after))
+    with suppress(ValueError, TypeError):
+        return max(0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
+    return 0
+
+
+def _call_apprise(address: SecretStr, payload: Payload) -> None:
+    from apprise import Apprise, NotifyFormat, NotifyType
+
+    services = Apprise(address.get_secret_value())
+    kind = NotifyType.FAILURE if payload["event"] in EVENTS.values() else NotifyType.WARNING
+    title = payload["event"].replace(".", " ").replace("-", " ").replace(" ", ": ", 1)
+    if not services.notify(payload["text"], title, kind, body_format=NotifyFormat.TEXT):
+        raise UnavailableError("The service did not take the message.")
+
+
+def attach(config: Config, outcome: Outcome, journal: Journal) -> None:
     """The run is stored by now, so nothing that goes wrong here may fail it."""
-    for attach_one in _attach_summary, _attach_chart:
+
+    def create(name: str, kind: str, draw: Callable[[Config, str], str]) -> None:
+        artifact = ArtifactCreate(
+            key=artifact_key(outcome, name),
+            type=kind,
+            data=draw(config, outcome.run_id),
+            flow_run_id=UUID(journal.flow_run_id),
+        )
+        with get_client(sync_client=True) as client:
+            client.create_artifact(artifact)
+
+    for name, kind, draw in ("summary", "markdown", _summary), ("chart", "image", _chart):
         try:
-            attach_one(config, outcome)
+            journal.once(name, partial(create, name, kind, draw))
         except Exception as error:
-            logger.warning("The run is stored, but Prefect lacks an artifact of it. %s", error)
+            logger.warning("The run is stored, but Prefect lacks its %s. %s", name, error)
 
 
-def _attach_summary(config: Config, outcome: Outcome) -> None:
+def artifact_key(outcome: Outcome, name: str) -> str:
+    """The UI lists the artifacts of one key as a history, which trials stay out of.
+
+    A key has only a-z, 0-9 and dashes. An audit's name is followed by its hash unless it can be
+    read back from those, so that two audits never share a history.
+    """
+    words = re.findall("[a-z0-9]+", outcome.audit.lower())
+    if "_".join(words) != outcome.audit or words[-1:] in ([], ["trial"]):
+        words.append(hashlib.sha256(outcome.audit.encode()).hexdigest()[:8])
+    return "-".join([*words, *(["trial"] if outcome.trial else []), name])
+
+
+def _summary(config: Config, run_id: str) -> str:
     from fairsoft.report import summary_markdown
 
-    create_markdown_artifact(summary_markdown(config, outcome.run_id), _key(outcome, "summary"))
+    return summary_markdown(config, run_id)
 
 
-def _attach_chart(config: Config, outcome: Outcome) -> None:
+def _chart(config: Config, run_id: str) -> str:
     from fairsoft.report import chart_png
 
-    encoded = base64.b64encode(chart_png(config, outcome.run_id)).decode()
-    create_image_artifact(f"data:image/png;base64,{encoded}", _key(outcome, "chart"))
-
-
-def _key(outcome: Outcome, kind: str) -> str:
-    """The UI lists the artifacts of one key as a history, which trials stay out of."""
-    words = re.findall("[a-z0-9]+", outcome.audit.lower())
-    return "-".join([*words, *(["trial"] if outcome.trial else []), kind])
+    return f"data:image/png;base64,{base64.b64encode(chart_png(config, run_id)).decode()}"

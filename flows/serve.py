@@ -6,30 +6,27 @@ import hashlib
 import logging
 import os
 import signal
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import cast
 from uuid import UUID
 
 from prefect import get_client
-from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import State
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
-from fairsoft.config import Config, load_config
+from fairsoft.config import load_config
 from fairsoft.errors import InputError
 
-from .audit import record_interruption
-from .deployed import CONFIG_VARIABLE, deploy_to_pool, deployments_of, prune_deployments, request_of
-from .server import Server, existing_api_url, existing_server, own_server, start_server
+from .audit import force_state, interruption, journal_of
+from .deployed import CONFIG_VARIABLE, NO_CONFIG, deploy_to_pool, end_run, register, runs_in
+from .server import Server, existing_api_url, existing_server, own_folder, own_server, start_server
 
 logger = logging.getLogger(__name__)
 
-# Seconds. Each poll writes to the server's database, and a form sent at that instant is refused.
-POLL = 5
+POLL = 3  # seconds
 
 
 def serve(config_path: Path, port: int, on_ready: Callable[[str], None]) -> None:
@@ -62,8 +59,7 @@ def deploy(config_path: Path, pool: str) -> str:
 
 def _home(config_path: Path) -> Path:
     """Each config has a server's folder of its own, so that audits of one name do not meet."""
-    prefect_home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser().resolve()
-    return prefect_home / "fairsoft" / hashlib.sha256(bytes(config_path)).hexdigest()[:16]
+    return own_folder() / hashlib.sha256(bytes(config_path)).hexdigest()[:16]
 
 
 def _existing_ui() -> str:
@@ -86,12 +82,13 @@ class AuditRunner:
     def __init__(self, config_path: Path) -> None:
         self._config_path = config_path
         self._edited = _last_edit(config_path)
-        config = load_config(config_path)
+        self._reviewed: set[UUID] = set()
         os.environ[CONFIG_VARIABLE] = str(config_path)
         # One run at a time, oldest first: each uses every core, and is compared with the night
         # before. A limit kept by the server would not do, as a power cut leaves its slot taken.
         self._runner = Runner(limit=1, query_seconds=POLL, pause_on_shutdown=False)
-        _end_stranded_runs(config, self._register(config))
+        self._register()
+        self._end_stranded_runs()
 
     def run(self, server: Server | None) -> None:
         """Return on SIGTERM or Ctrl-C, which cancel a run that is under way."""
@@ -99,33 +96,65 @@ class AuditRunner:
         asyncio.run(self._run(server))
         if server and server.process.poll() is not None:
             raise server.failure("has stopped")
+        self._keep_up()
 
     async def _run(self, server: Server | None) -> None:
         running = asyncio.create_task(self._runner.start())
         while not running.done():
-            await asyncio.to_thread(self._follow_config)
             if server and server.process.poll() is not None:
                 running.cancel()
+            else:
+                await asyncio.to_thread(self._keep_up)
             await asyncio.wait([running], timeout=POLL)
         if not running.cancelled():
             running.result()
+
+    def _keep_up(self) -> None:
+        try:
+            self._follow_config()
+            self._review_endings()
+        except Exception as error:  # The nights must go on. The message may quote an address.
+            logger.warning("Cannot update Prefect's server yet: %s.", type(error).__name__)
 
     def _follow_config(self) -> None:
         """Keep schedules and forms as the config has them."""
         if (edited := _last_edit(self._config_path)) == self._edited:
             return
-        self._edited = edited
         try:
-            self._register(load_config(self._config_path))
+            self._register()
         except InputError as error:
             logger.warning("%s", error)
         else:
             logger.info("The config was edited. Schedules and forms are up to date.")
+        self._edited = edited
 
-    def _register(self, config: Config) -> list[UUID]:
-        deployments = deployments_of(config, self._config_path)
-        prune_deployments(config, self._config_path)
-        return [cast(UUID, self._runner.add_deployment(each)) for each in deployments]
+    def _register(self) -> None:
+        config = load_config(self._config_path)
+        self._deployment_ids = register(config, self._config_path, self._runner.add_deployment)
+        self._last_good_config = config
+
+    def _end_stranded_runs(self) -> None:
+        """After a power cut, Prefect still takes the run of that moment to be under way."""
+        state: State[None] = Crashed(message="Its process is gone. Retry repeats it.")
+        for run in runs_in(["PENDING", "RUNNING", "CANCELLING"], self._deployment_ids):
+            # The state comes last, so that a second power cut leaves the run to be found again.
+            if end_run(run, interruption(state), self._last_good_config).status == "failed":
+                with get_client(sync_client=True) as client:
+                    client.set_flow_run_state(run.id, state, force=True)
+
+    def _review_endings(self) -> None:
+        """Finish what a run's own process and hooks cannot."""
+        for run in runs_in(["CANCELLING", "CANCELLED", "CRASHED"], self._deployment_ids):
+            if not run.state or run.state.id in self._reviewed:
+                continue
+            journal = journal_of(run)
+            if (trouble := journal.get(NO_CONFIG)) and not journal.get("reviewed"):
+                end_run(run, trouble, self._last_good_config)
+                journal.note("reviewed")
+            elif (outcome := journal.outcome) and outcome.status == "completed":
+                force_state(run, outcome)  # Prefect marks a run Cancelled after its hooks.
+            if run.state.is_final():
+                self._reviewed.add(run.state.id)
 
 
 def _last_edit(path: Path) -> int | None:
@@ -133,18 +162,3 @@ def _last_edit(path: Path) -> int | None:
         return path.stat().st_mtime_ns
     except OSError:
         return None
-
-
-def _end_stranded_runs(config: Config, deployment_ids: Collection[UUID]) -> None:
-    """After a power cut, Prefect still takes the run of that moment to be under way."""
-    under_way = FlowRunFilter.model_validate(
-        {
-            "deployment_id": {"any_": deployment_ids},
-            "state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}},
-        }
-    )
-    with get_client(sync_client=True) as client:
-        for run in client.read_flow_runs(flow_run_filter=under_way):
-            state: State[None] = Crashed(message="Its process is gone. Retry repeats it.")
-            client.set_flow_run_state(run.id, state, force=True)
-            record_interruption(config, request_of(config, run), run, state)

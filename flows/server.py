@@ -3,6 +3,8 @@
 Prefect is imported late here, so that those seconds pass while a server starts.
 """
 
+import atexit
+import gc
 import logging
 import os
 import socket
@@ -11,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import getproxies
@@ -24,8 +27,11 @@ QUIET = {
     "PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL": "CRITICAL",
     "DASK_LOGGING__DISTRIBUTED": "CRITICAL",
 }
+# Whether the server is one that nobody will ever look at.
+IS_TEMPORARY = ContextVar("is_temporary", default=False)
 # Seconds to wait for the last logs and events to be sent.
 DRAIN_WAIT = 10
+DATABASE = "prefect.db"
 HOST = "127.0.0.1"
 # Seconds. A first start builds the database, which is slow on a busy machine.
 START_WAIT = 300
@@ -61,6 +67,10 @@ def existing_api_url() -> str | None:
     return os.environ.get("PREFECT_API_URL") or None
 
 
+def own_folder() -> Path:
+    return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser().resolve() / "fairsoft"
+
+
 @contextmanager
 def any_server() -> Iterator[None]:
     """Run flows against `PREFECT_API_URL`, or else against a temporary server."""
@@ -74,7 +84,11 @@ def any_server() -> Iterator[None]:
         start_server(Path(home), temporary=True) as server,
         own_server(server),
     ):
-        yield
+        token = IS_TEMPORARY.set(True)
+        try:
+            yield
+        finally:
+            IS_TEMPORARY.reset(token)
 
 
 @contextmanager
@@ -101,6 +115,7 @@ def own_server(server: Server) -> Iterator[None]:
 def _pointed_at(api_url: str) -> Iterator[None]:
     if not logging.getLogger("fairsoft").isEnabledFor(logging.DEBUG):
         os.environ.update(QUIET | os.environ)
+    atexit.register(gc.freeze)  # Else Python spends a second on Prefect's objects as it exits.
 
     from prefect.events.worker import EventsWorker
     from prefect.logging.configuration import setup_logging
@@ -114,10 +129,11 @@ def _pointed_at(api_url: str) -> Iterator[None]:
         except httpx.HTTPError as error:
             address = httpx.URL(api_url).copy_with(userinfo=b"")
             reason = error.response.status_code if hasattr(error, "response") else error
-            raise UnavailableError(
-                f"Cannot use the Prefect server at {address}: {reason}. Check that it is running "
-                "and that PREFECT_API_URL is right, or unset that variable."
-            ) from None
+            remedy = "Check that it runs and that PREFECT_API_URL is right, or unset that variable."
+            if reason == httpx.codes.UNAUTHORIZED:
+                remedy = "Set PREFECT_API_AUTH_STRING to its login, as user:password."
+            message = f"Cannot use the Prefect server at {address}: {reason}. {remedy}"
+            raise UnavailableError(message) from None
         finally:
             # Left until exit, they would spend a minute calling a server that has stopped.
             APILogWorker.drain_all(timeout=DRAIN_WAIT)
@@ -132,8 +148,8 @@ def start_server(home: Path, port: int = 0, *, temporary: bool = False) -> Itera
         url = f"http://{HOST}:{listener.getsockname()[1]}"
         program = [sys.executable, "-P", "-m", f"{__package__}.server_process"]
         process = subprocess.Popen(
-            [*program, str(listener.fileno()), "temporary" if temporary else "lasting"],
-            env=os.environ | _settings(home, url, temporary),
+            [*program, str(listener.fileno()), home / DATABASE, own_folder() if temporary else ""],
+            env=os.environ | _settings(home, url),
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,
             stdout=output,
@@ -160,17 +176,16 @@ def _listen(port: int) -> socket.socket:
         ) from None
 
 
-def _settings(home: Path, url: str, temporary: bool) -> dict[str, str]:
+def _settings(home: Path, url: str) -> dict[str, str]:
     return {
         "PREFECT_HOME": str(home),
         "PREFECT_API_URL": f"{url}/api",
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home / 'prefect.db'}",
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home / DATABASE}",
         # Else the UI is unpacked into site-packages.
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
         # Relative, so that the UI also works through a tunnel.
         "PREFECT_SERVER_UI_API_URL": "/api",
         # By default any web page that the user opens may call the API.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": url,
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not temporary),
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
     }

@@ -1,5 +1,6 @@
 """The whole of `fairsoft.toml`, and loading it."""
 
+import logging
 import re
 import tomllib
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import (
+    AfterValidator,
     Field,
     SecretStr,
     ValidationError,
@@ -23,6 +25,19 @@ from fairsoft.text import suggestion
 DEFAULT_PATH = Path("fairsoft.toml")
 
 
+def _service(address: SecretStr) -> SecretStr:
+    from apprise import Apprise
+
+    # Apprise quotes addresses in its log, and their secrets with them.
+    logging.getLogger("apprise").disabled = True
+    if not Apprise(address.get_secret_value()):
+        raise ValueError(
+            "This is no address that Apprise knows. They look like slack://..., workflows://... "
+            "or mailtos://..., and are listed at https://appriseit.com/services."
+        )
+    return address
+
+
 class Config(Table):
     # Seconds. The most is what PostgreSQL can be told.
     source_timeout: float = Field(default=DEFAULT_TIMEOUT, gt=0, le=2_000_000)
@@ -30,6 +45,7 @@ class Config(Table):
     lock_wait: float = Field(default=300, ge=0)  # seconds
     keep_runs: int | None = Field(default=None, ge=1)
     webhook: Annotated[SecretStr, FromEnvironment] | None = None
+    notify: tuple[Annotated[SecretStr, FromEnvironment, AfterValidator(_service)], ...] = ()
     dask: Annotated[str, FromEnvironment] | None = None
     audits: dict[str, Audit] = Field(default={}, validate_default=True)
     _folder: Path

@@ -51,10 +51,13 @@ def webhook():
         def do_POST(self):
             server.calls.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(server.statuses.pop(0) if server.statuses else 200)
+            for header in server.headers.items():
+                self.send_header(*header)
             self.end_headers()
+            self.wfile.write(b"ok")
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.calls, server.statuses = [], []
+        server.calls, server.statuses, server.headers = [], [], {}
         server.line = f'webhook = "http://127.0.0.1:{server.server_port}/secret-token"'
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield server

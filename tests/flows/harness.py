@@ -91,7 +91,8 @@ class Project(Site):
             until(lambda: "The UI is at" in serve.out or not serve.is_running())
             assert serve.is_running(), serve.err
             ui = httpx.URL(serve.out.partition("The UI is at ")[2].split()[0])
-            yield serve, Api(str(ui.join("/api")))
+            login = environment.get("PREFECT_API_AUTH_STRING", "").encode()
+            yield serve, Api(str(ui.copy_with(userinfo=login).join("/api")))
 
 
 @dataclass
@@ -159,7 +160,7 @@ class Api:
         return response.raise_for_status().json()
 
     def page(self, path):
-        return str(httpx.URL(self.url).join(f"/v2/{path}"))
+        return str(httpx.URL(self.url).copy_with(userinfo=b"").join(f"/v2/{path}"))
 
     def deployments(self):
         return {found["name"]: found for found in self.post("deployments/filter")}

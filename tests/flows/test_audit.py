@@ -1,6 +1,7 @@
 """The audit flow, in this process."""
 
 import functools
+import itertools
 import logging
 import weakref
 from collections import Counter
@@ -13,6 +14,7 @@ from fairsoft.audit.run import Request
 from fairsoft.config import load_config
 from fairsoft.errors import UnavailableError
 from fairsoft.flows.audit import run_audit
+from fairsoft.flows.launch import run_audits
 from tests.audit.harness import counted, night, two_segments
 from tests.flows.harness import MODEL, audit, until
 
@@ -78,7 +80,7 @@ def test_large_values_are_neither_copied_nor_kept(project, monkeypatch):
     before(monkeypatch, "prepare", lambda _, records: note("prepare", records=records))
     before(monkeypatch, "fit", lambda problem, _: note("fit", problem=problem))
     before(monkeypatch, "combine", lambda p, members: note("combine", problem=p, member=members[0]))
-    before(monkeypatch, "assess", lambda _, r, c, __: note("assess", records=r, clustering=c))
+    before(monkeypatch, "assess", lambda _, r, c, __: note("assess", records=r, fit=c["fair"]))
     before(monkeypatch, "publish", lambda _, assessment: note("publish", assessment=assessment))
     assert run(project).error is None
     assert (live["assess"], live["publish"]) == ({"records"}, set())
@@ -192,13 +194,37 @@ def test_results_outlast_a_lock_and_are_published_once(project):
     ]
 
 
-def test_a_failed_verdict_is_told_even_if_its_results_must_wait(project, webhook):
+def test_ctrl_c_just_after_the_write_leaves_the_verdict(project, api, webhook, monkeypatch):
+    def publish(attempt, assessment, publish=steps.publish):
+        publish(attempt, assessment)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(steps, "publish", publish)
     project.load(two_segments(100))
-    project.configure("lock_wait = 0.1", webhook.line, audit())
-    with project.held(read_only=True):
+    project.configure(webhook.line, audit())
+    with pytest.raises(KeyboardInterrupt):
         run(project)
-    events = [call["event"] for call in webhook.calls]
-    assert events == ["fairsoft.verdict.fail", "fairsoft.run.broken"]
+    [run_id] = project.column("select flow_run_id from fairsoft.runs")
+    assert api.state(run_id)["name"] == "VerdictFail"
+    assert [call["event"] for call in webhook.calls] == ["fairsoft.verdict.fail"]
+
+
+def test_audits_that_a_lost_cluster_had_finished_are_not_repeated(
+    project, webhook, closed_port, monkeypatch
+):
+    def lose_the_answers(address, audits):
+        for finish in itertools.islice(audits, 2):
+            finish()
+        raise UnavailableError("The Dask cluster lost the work.")
+
+    monkeypatch.setattr("fairsoft.flows.dask.audits_on_cluster", lose_the_answers)
+    project.load(two_segments(100))
+    audits = audit("a"), audit("b", table="nobody"), audit("c")
+    project.configure(f'dask = "tcp://127.0.0.1:{closed_port}"', webhook.line, *audits)
+    outcomes = list(run_audits(project.path, [Request(name) for name in "abc"]))
+    assert [outcome.verdict for outcome in outcomes] == ["fail", None, "fail"]
+    stored = project.column("select run_id from fairsoft.runs order by audit")
+    assert stored == [call["run_id"] for call in webhook.calls] == [o.run_id for o in outcomes]
 
 
 def test_a_warehouse_of_a_newer_fairsoft_is_refused_untouched(project):

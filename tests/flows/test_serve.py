@@ -2,19 +2,11 @@
 
 import socket
 from datetime import UTC, date, datetime
-from uuid import uuid4
 
-import pytest
-from prefect.client.schemas.objects import FlowRun
 from prefect.workers.process import ProcessWorker
 
-from fairsoft.config import load_config
-from fairsoft.errors import InputError
-from fairsoft.flows.deployed import deployments_of, request_of
 from tests.audit.harness import two_segments
 from tests.flows.harness import MODEL, alive, audit, until
-
-FAR_EAST = 'timezone = "Pacific/Kiritimati"'  # UTC+14
 
 
 def test_a_schedule_fires_by_itself_and_outlives_a_power_cut(project, webhook):
@@ -48,8 +40,15 @@ def test_on_an_existing_server_edits_are_followed_and_interruptions_recorded(pro
         assert "dropped" in api.deployments()
         until(lambda: api.runs_of("kept"))
 
+        unknown = api.submit("kept", trail=True)
+        until(lambda: api.state(unknown)["name"] == "Broken")
+        assert "trail: Unknown key" in api.state(unknown)["message"]
+        assert "Traceback" not in str(api.of_run("logs", unknown))
+
         project.configure("mistake")
-        assert api.ended(api.submit("kept")) == "Broken"
+        mistyped = api.submit("kept")
+        assert api.ended(mistyped) == "Broken"
+        until(lambda: "not valid TOML" in webhook.calls[-1]["text"])
         project.configure(webhook.line, audit("kept", MODEL))
         until(lambda: "up to date" in serve.err)
         kept = api.deployments()["kept"]
@@ -64,7 +63,7 @@ def test_on_an_existing_server_edits_are_followed_and_interruptions_recorded(pro
             until(lambda: serve.err.count("is locked") == 1)
             [child] = [each for each in serve.family() if "prefect.engine" in each.cmdline()]
             child.kill()
-            until(lambda: webhook.calls)
+            until(lambda: len(webhook.calls) == 3)
 
             stopped = api.submit("kept")
             until(lambda: serve.err.count("Reading kept") == 2)
@@ -75,8 +74,27 @@ def test_on_an_existing_server_edits_are_followed_and_interruptions_recorded(pro
     assert (api.ended(killed), api.ended(stopped)) == ("Crashed", "Cancelled")
     assert project.fairsoft("run", "--direct").status == 0
     failed = "select flow_run_id from fairsoft.runs where status = 'failed' order by started_at"
-    assert project.column(failed) == [killed, stopped]
-    assert [call["event"] for call in webhook.calls] == ["fairsoft.run.broken"] * 2
+    assert project.column(failed) == [unknown, mistyped, killed, stopped]
+    assert [call["event"] for call in webhook.calls] == ["fairsoft.run.broken"] * 4
+
+
+def test_cancel_just_after_the_write_leaves_the_verdict_and_sends_its_alert_once(
+    project, api, webhook
+):
+    project.load(two_segments(100))
+    project.configure(webhook.line, audit("cancelled"))
+    webhook.statuses, webhook.headers = [429], {"Retry-After": "300"}  # The run waits for Cancel.
+    with project.serving(PREFECT_API_URL=api.url):
+        run = api.submit("cancelled")
+        until(lambda: webhook.calls)
+        api.post(f"flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+        until(lambda: "Cancelled" in str(api.get(f"flow_run_states/?flow_run_id={run}")))
+        until(lambda: api.state(run)["name"] == "VerdictFail")
+    assert project.column("select verdict from fairsoft.runs") == ["fail"]
+    refused, taken = webhook.calls
+    assert (taken, taken["event"]) == (refused, "fairsoft.verdict.fail")
+    events = until(lambda: [e["event"] for e in api.events(run) if "fairsoft" in e["event"]])
+    assert (events, len(api.of_run("artifacts", run))) == (["fairsoft.verdict.fail"], 2)
 
 
 def test_a_work_pool_runs_the_audits(project, api):
@@ -99,32 +117,3 @@ def test_a_port_that_is_taken_is_one_message(project):
         serve = project.fairsoft("serve", "--port", taken.getsockname()[1], PREFECT_API_URL=None)
     [message] = serve.err.splitlines()
     assert (serve.status, "already in use" in message, "--port" in message) == (2, True, True)
-
-
-def test_a_name_that_prefect_forbids_is_refused(project):
-    project.configure(audit('"a/b"'))
-    with pytest.raises(InputError, match="Rename the audit 'a/b'"):
-        deployments_of(load_config(project.path), project.path)
-
-
-@pytest.mark.usefixtures("prefect_server")
-def test_a_scheduled_run_has_its_own_night_and_the_configs_values(project):
-    project.configure(audit("zoned", MODEL + FAR_EAST))
-    config = load_config(project.path)
-    [deployment] = deployments_of(config, project.path)
-    run = FlowRun(
-        flow_id=uuid4(),
-        deployment_id=deployment.apply(),
-        expected_start_time=datetime(2024, 3, 1, 12, tzinfo=UTC),
-        parameters={"clusters": 7, "trial": True},
-    )
-    scheduled = request_of(config, run.model_copy(update={"auto_scheduled": True}))
-    assert (scheduled.as_of, scheduled.model, scheduled.trial) == (date(2024, 3, 2), None, False)
-    by_hand = request_of(config, run)
-    assert (by_hand.model.n_clusters, by_hand.model.n_runs, by_hand.trial) == (7, 2, True)
-
-
-def test_a_schedule_that_prefect_cannot_follow_is_refused_by_name(project):
-    project.configure(audit(more='schedule = "0 2 LW * *"'))
-    with pytest.raises(InputError, match="cannot follow the schedule '0 2 LW"):
-        deployments_of(load_config(project.path), project.path)

@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.flows.harness import MODEL, PATIENCE, Project, audit, until
 
+LOGIN = "risk:open-sesame"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
@@ -22,19 +23,24 @@ def served(tmp_path_factory):
     # Whatever tries to phone out ends up at this proxy.
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        with project.serving(https_proxy=address, no_proxy=None) as (serve, api):
+        login = dict.fromkeys(["PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING"], LOGIN)
+        with project.serving(https_proxy=address, no_proxy=None, **login) as (serve, api):
             yield project, api
             assert "Traceback" not in serve.err
         assert select.select([proxy], [], [], 0)[0] == []
 
 
 @pytest.fixture
-def page():
+def page(served):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         page, hosts = browser.new_page(), set()
         page.set_default_timeout(PATIENCE * 1000)
         page.on("request", lambda request: hosts.add(httpx.URL(request.url).host))
+        page.goto(served[1].page("deployments"))
+        page.locator("input[type=password]").fill(LOGIN)
+        page.get_by_role("button", name="Login").click()
+        page.get_by_role("link", name="late").first.wait_for()
         yield page
         browser.close()
     assert hosts - {""} == {"127.0.0.1"}  # A data address has no host.
@@ -47,13 +53,9 @@ def open_form(page, api, name):
 
 
 def submit(page):
-    def press():
-        with page.expect_response("**/create_flow_run") as answer:
-            page.get_by_role("button", name="Submit").click()
-        # Prefect answers 503 when two writes meet in SQLite, and its UI does not try again.
-        return answer.value.status != 503 and answer.value
-
-    created = until(press)
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    created = answer.value
     assert created.ok, created.text()
     return created.json()["id"]
 
@@ -64,16 +66,14 @@ def test_a_custom_run_with_other_clusters_and_date_reaches_the_warehouse(served,
     clusters = page.get_by_role("spinbutton", name="clusters")
     assert clusters.input_value() == "3"
     clusters.fill("4")
-    page.get_by_role("button", name="date (Optional)").click()
-    page.get_by_role("gridcell").get_by_text("15", exact=True).click()
-    page.keyboard.press("Escape")
+    page.get_by_role("textbox", name="date").fill("2024-03-15")
     run = submit(page)
     assert api.ended(run) == "Pass"
     stored = """
         select as_of, n_clusters from fairsoft.latest_runs join fairsoft.models using (run_id)
         where flow_run_id = $1 and model = 'fair'
     """
-    assert project.query(stored, run).rows() == [(date.today().replace(day=15), 4)]
+    assert project.query(stored, run).rows() == [(date(2024, 3, 15), 4)]
 
 
 def test_retry_reads_the_source_again_and_leaves_one_current_result(served, page):
@@ -101,6 +101,7 @@ def test_the_server_answers_from_its_own_files_and_to_its_own_pages_only(served)
     assert "process" in api.get("collections/views/aggregate-worker-metadata")["prefect"]
     answer = httpx.get(f"{api.url}/hello", headers={"Origin": "http://127.0.0.1:1"})
     assert "access-control-allow-origin" not in answer.headers
+    assert httpx.get(httpx.URL(f"{api.url}/hello").copy_with(userinfo=b"")).status_code == 401
 
 
 def test_a_run_beside_serve_works_and_a_second_serve_is_refused(served):

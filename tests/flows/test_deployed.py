@@ -1,0 +1,164 @@
+"""Deployments and their form, with the flows run in this process."""
+
+import logging
+import signal
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
+
+import httpx
+import pytest
+from prefect import get_client
+from prefect.client.schemas.objects import CreatedBy, FlowRun
+from prefect.deployments.runner import RunnerDeployment
+from prefect.flow_engine import run_flow
+
+from fairsoft.config import load_config
+from fairsoft.errors import InputError
+from fairsoft.flows import deployed
+from tests.audit.harness import two_segments
+from tests.flows.harness import MODEL, PATIENCE, audit, until
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server")]
+
+NEW_YEAR = {"cron": "0 0 1 1 *"}
+
+
+@pytest.fixture
+def name():
+    return f"audit_{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def deploy(project, api, name):
+    def configure(more="", *lines):
+        project.configure(*lines, audit(name, more))
+        deployed.register(load_config(project.path), project.path, RunnerDeployment.apply)
+        return api.deployments()[name]
+
+    return configure
+
+
+@pytest.fixture
+def execute(project, api, monkeypatch):
+    """Do what a flow run's own process does, and give the name of the state that it ends in."""
+    monkeypatch.setenv(deployed.CONFIG_VARIABLE, str(project.path))
+    monkeypatch.setattr(logging.getLogger("fairsoft"), "handlers", [])
+
+    def start(run_id):
+        with get_client(sync_client=True) as client:
+            run_flow(deployed.without_model, client.read_flow_run(run_id), return_type="state")
+        return api.state(run_id)["name"]
+
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    yield start
+    signal.signal(signal.SIGINT, on_ctrl_c)
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ({"date": "2026-11-31"}, "'2026-11-31' is no day of the calendar"),
+        ({"date": "2999-01-01"}, "over a year ahead"),
+        ({"trial": "perhaps"}, "trial: Input should be a valid boolean"),
+    ],
+)
+def test_a_wrong_entry_is_a_broken_run_with_its_row_and_alert(
+    project, api, webhook, deploy, execute, form, message
+):
+    path = f"deployments/{deploy('', webhook.line)['id']}/create_flow_run"
+    run = api.post(path, parameters=form, enforce_parameter_schema=False)["id"]
+    assert execute(run) == "Broken"
+    [error], [call] = project.column("select error from fairsoft.runs"), webhook.calls
+    assert all(message in text for text in (api.state(run)["message"], error, call["error"]))
+
+
+def test_a_run_keeps_its_name_and_its_log_gives_the_first_reason(project, api, deploy, execute):
+    project.load(two_segments(100))
+    run = api.post(f"deployments/{deploy()['id']}/create_flow_run", name="for-the-board")["id"]
+    assert execute(run) == "VerdictFail"
+    assert api.get(f"flow_runs/{run}")["name"] == "for-the-board"
+    reason = project.column("select message from fairsoft.reasons order by position")[0]
+    logs = api.of_run
+    [told] = until(lambda: [log for log in logs("logs", run) if "Artifacts" in log["message"]])
+    assert reason in told["message"]
+    assert [found["key"] in told["message"] for found in logs("artifacts", run)] == [True, True]
+
+
+@pytest.mark.parametrize("publisher", ["a retry", "the next run"])
+def test_kept_results_become_one_run_with_one_alert(
+    project, api, webhook, name, deploy, execute, publisher
+):
+    project.load(two_segments(100))
+    deploy("", "lock_wait = 0", webhook.line)
+    run = api.submit(name, date="2024-03-01")
+    with project.held(read_only=True):
+        assert execute(run) == "Broken"
+    if publisher == "a retry":
+        api.post(f"flow_runs/{run}/set_state", state={"type": "SCHEDULED"})
+        execute(run)
+    else:
+        execute(api.submit(name, trial=True))
+    assert api.state(run)["name"] == "VerdictFail"
+    assert project.column("select verdict from fairsoft.runs where not is_trial") == ["fail"]
+    events = [call["event"] for call in webhook.calls]
+    assert events == ["fairsoft.verdict.fail", "fairsoft.run.broken"]
+
+
+def test_what_was_set_in_the_ui_survives_edits_of_the_config(api, deploy):
+    first = deploy('schedule = "0 2 1 1 *"')
+    path, own = f"deployments/{first['id']}", first["schedules"][0]["id"]
+    trial = {"schedule": NEW_YEAR, "parameters": {"trial": True}}
+    [made] = httpx.post(f"{api.url}/{path}/schedules", json=[trial]).json()
+    httpx.patch(f"{api.url}/{path}/schedules/{own}", json={"active": False}).raise_for_status()
+    httpx.patch(f"{api.url}/{path}", json={"paused": True, "tags": ["risk"]}).raise_for_status()
+
+    edited = deploy('schedule = "0 3 1 1 *"' + MODEL)
+    schedules = {s["id"]: (s["schedule"]["cron"], s["active"]) for s in edited["schedules"]}
+    assert schedules == {own: ("0 3 1 1 *", False), made["id"]: ("0 0 1 1 *", True)}
+    assert (edited["paused"], edited["tags"]) == (True, ["risk"])
+    [left] = deploy()["schedules"]
+    assert (left["id"], left["parameters"]) == (made["id"], {"trial": True})
+
+
+def test_a_scheduled_run_has_its_own_night_and_only_its_schedules_entries(project, api, deploy):
+    found = deploy(MODEL + 'schedule = "0 2 1 1 *"\ntimezone = "Pacific/Kiritimati"')  # UTC+14
+    trial = {"schedule": NEW_YEAR, "parameters": {"trial": True, "seed": 5}}
+    [made] = httpx.post(f"{api.url}/deployments/{found['id']}/schedules", json=[trial]).json()
+
+    def request(schedule=None):
+        run = FlowRun(
+            flow_id=found["flow_id"],
+            deployment_id=found["id"],
+            expected_start_time=datetime(2024, 3, 1, 12, tzinfo=UTC),
+            parameters={"clusters": 7, "trial": True},
+            auto_scheduled=bool(schedule),
+            created_by=schedule and CreatedBy(id=schedule["id"], type="SCHEDULE"),
+        )
+        return deployed.request_of(load_config(project.path), run)
+
+    nightly, in_the_ui, by_hand = request(found["schedules"][0]), request(made), request()
+    assert (nightly.as_of, nightly.model, nightly.trial) == (date(2024, 3, 2), None, False)
+    model = in_the_ui.model
+    assert (model.n_clusters, model.random_state, in_the_ui.trial) == (3, 5, True)
+    assert (by_hand.model.n_clusters, by_hand.model.n_runs, by_hand.trial) == (7, 2, True)
+
+
+def test_forms_sent_at_the_same_moment_are_all_taken(api, deploy):
+    url = f"{api.url}/deployments/{deploy()['id']}/create_flow_run"
+    with httpx.Client(timeout=PATIENCE) as client, ThreadPoolExecutor(8) as browsers:
+        answers = browsers.map(lambda _: client.post(url, json={}).status_code, range(40))
+        assert list(answers) == [201] * 40
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        (audit('"a/b"'), "Rename the audit 'a/b'"),
+        (audit(more='schedule = "0 2 LW * *"'), "cannot follow the schedule '0 2 LW"),
+    ],
+)
+def test_what_prefect_cannot_take_is_refused_by_name(project, part, message):
+    project.configure(part)
+    with pytest.raises(InputError, match=message):
+        deployed.register(load_config(project.path), project.path, RunnerDeployment.apply)
