@@ -25,7 +25,7 @@ from fairsoft.errors import FairsoftError
 
 from .dask import fit_on_cluster
 from .ending import INTERRUPTED, Journal, conduct, settle
-from .notify import alert, artifact_key, attach, headline
+from .notify import account, alert, artifact_key, attach, headline
 from .server import IS_TEMPORARY
 from .tasks import run_task
 
@@ -134,7 +134,7 @@ def interruption(state: State[Any]) -> str:
 
 def _announce(config: Config, run: FlowRun, outcome: Outcome, journal: Journal) -> None:
     alert(config, outcome, journal)
-    lines = [headline(outcome), *outcome.reasons[:1]]
+    lines = [account(outcome, outcome.reasons)]
     if outcome.status == "completed" and journal.outcome and not IS_TEMPORARY.get():
         run_task(attach, config, outcome, journal)
         keys = (artifact_key(outcome, name) for name in ("summary", "chart"))

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -20,6 +20,7 @@ from prefect.client.schemas.actions import ArtifactCreate
 from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
 from pydantic import SecretStr
+from pydantic_core import to_jsonable_python
 
 from fairsoft.audit.run import Outcome
 from fairsoft.audit.verdicts import Verdict
@@ -38,6 +39,7 @@ EVENTS = {
     Verdict.INSUFFICIENT: "fairsoft.verdict.insufficient-data",
     None: "fairsoft.run.broken",
 }
+DATA = "fairsoft.data.alert"
 DRIFT = "fairsoft.drift.alert"
 TIMEOUT = 10  # seconds
 LONGEST_PAUSE = 300  # seconds, whatever Retry-After asks for
@@ -52,10 +54,25 @@ class _Busy(UnavailableError):
 
 def headline(outcome: Outcome) -> str:
     """Without the reasons, which name groups, so that it may go to the system's log."""
+    if outcome.verdict is None:
+        return _result(outcome)
+    age = "is new" if outcome.is_new else f"has stood since {outcome.verdict_since}"
+    lack = f" The fits for comparison are missing. {outcome.error}" if outcome.error else ""
+    return f"{_result(outcome)} This verdict {age}.{lack}"
+
+
+def account(outcome: Outcome, reasons: Sequence[str]) -> str:
+    """The result, what is new about it, and the first of these reasons."""
+    return " ".join([_result(outcome), *outcome.standing, *reasons[:1]])
+
+
+def _result(outcome: Outcome) -> str:
     subject = f"Audit {outcome.audit!r} as of {outcome.as_of}"
     if outcome.verdict is None:
         return f"{subject} could not run. {outcome.error}"
-    return f"{subject}: {outcome.verdict}{', with drift' if outcome.drift_alerts else ''}."
+    alerts = {"doubts about the data": outcome.data_alerts, "drift": outcome.drift_alerts}
+    raised = " and ".join(kind for kind, messages in alerts.items() if messages)
+    return f"{subject}: {outcome.verdict}{raised and f', with {raised}'}."
 
 
 def alert(config: Config | None, outcome: Outcome, journal: Journal) -> None:
@@ -73,15 +90,14 @@ def alert(config: Config | None, outcome: Outcome, journal: Journal) -> None:
 def _payloads(outcome: Outcome) -> Iterator[Payload]:
     if outcome.trial:
         return
-    facts = asdict(outcome) | {"as_of": outcome.as_of.isoformat()}
-    news = {DRIFT: outcome.drift_alerts}
+    facts = to_jsonable_python(asdict(outcome))
+    news = {DATA: outcome.data_alerts, DRIFT: outcome.drift_alerts}
     news = {event: reasons for event, reasons in news.items() if reasons}
     if event := EVENTS.get(outcome.verdict):
         news = {event: outcome.reasons} | news
     for event, reasons in news.items():
         # Chat services show the field named text.
-        text = " ".join([headline(outcome), *reasons[:1]])
-        text = MARKUP.sub(lambda found: chr(ord(found[0]) + FULL_WIDTH), text)
+        text = MARKUP.sub(lambda found: chr(ord(found[0]) + FULL_WIDTH), account(outcome, reasons))
         yield {"event": event, "text": text} | facts
 
 

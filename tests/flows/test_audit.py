@@ -15,7 +15,7 @@ from fairsoft.config import load_config
 from fairsoft.errors import UnavailableError
 from fairsoft.flows.audit import run_audit
 from fairsoft.flows.launch import run_audits
-from tests.audit.harness import counted, night, two_segments
+from tests.audit.harness import counted, night, people, two_segments
 from tests.flows.harness import MODEL, audit, until
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
@@ -116,6 +116,32 @@ def test_each_ending_has_its_state_and_alert(project, api, webhook, rows, table,
         )
 
 
+def test_doubts_about_the_data_are_announced_and_a_verdict_says_since_when(project, api, webhook):
+    project.configure(webhook.line, audit())
+    project.load(two_segments(1000, size=5000))
+    steps.run_audit(load_config(project.path), Request("people", night(1)))
+    project.load(two_segments(100))
+    outcome = run(project, 2)
+    verdict, data = webhook.calls
+    assert (verdict["event"], data["event"]) == ("fairsoft.verdict.fail", "fairsoft.data.alert")
+    assert "1,000 records, against 10,000" in data["text"]
+    assert (data["data_alerts"], data["is_new"]) == (list(outcome.data_alerts), False)
+
+    run_id = flow_run(project, outcome)
+    until(lambda: "fairsoft.data.alert" in [event["event"] for event in api.events(run_id)])
+    until(lambda: "Failing since 2024-03-01" in str(api.of_run("logs", run_id)))
+    for text in verdict["text"], api.state(run_id)["message"], api.of_run("artifacts", run_id):
+        assert "since 2024-03-01" in str(text)
+
+
+def test_a_failed_fit_for_comparison_leaves_the_verdict_its_state(project, api, webhook):
+    project.configure(webhook.line, audit(more=MODEL.replace("= 3", "= 100")))
+    project.load(people(90))
+    outcome = run(project)
+    state = api.state(flow_run(project, outcome))
+    assert (state["name"], outcome.error in state["message"], webhook.calls) == ("Pass", True, [])
+
+
 def test_drift_is_announced_but_not_for_a_trial(project, webhook):
     project.configure(webhook.line, audit())
     project.load(two_segments(250))
@@ -127,6 +153,7 @@ def test_drift_is_announced_but_not_for_a_trial(project, webhook):
     verdict, drift = webhook.calls
     assert (verdict["event"], drift["event"]) == ("fairsoft.verdict.fail", "fairsoft.drift.alert")
     assert outcome.drift_alerts[0] in drift["text"]
+    assert "New: on 2024-03-01 the verdict was pass." in verdict["text"]
 
 
 @pytest.mark.parametrize(("statuses", "n_calls"), [([503], 2), ([503] * 3, 3), ([404], 1)])
