@@ -1,6 +1,9 @@
 """`fairsoft init`."""
 
+import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +13,7 @@ from pydantic import ValidationError
 from fairsoft.cli.check import check
 from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
 from fairsoft.cli.terminal import show
-from fairsoft.config import Origin
+from fairsoft.config import Origin, ReadOptions
 from fairsoft.errors import InputError, explain, refusal
 from fairsoft.location import Location
 
@@ -26,7 +29,9 @@ def init(
     protected: Annotated[
         list[str] | None, typer.Option(help="A protected column. Repeat for several.")
     ] = None,
+    segment: Annotated[str | None, typer.Option(help="The column of your own segments.")] = None,
     delimiter: Annotated[str | None, typer.Option(help='One character, or "tab".')] = None,
+    quotes: Annotated[bool | None, typer.Option(help='Whether " encloses values.')] = None,
     decimal: Annotated[str | None, typer.Option(help='The decimal mark: "." or ",".')] = None,
     encoding: Annotated[str | None, typer.Option(help="Such as cp1252 or utf-16.")] = None,
     skip: Annotated[int | None, typer.Option(help="Rows to pass over at the top.")] = None,
@@ -47,6 +52,7 @@ def init(
     path, folder = Path(location.address), config_path.parent
     read = {
         "delimiter": delimiter,
+        "quotes": quotes,
         "decimal": decimal,
         "encoding": encoding,
         "skip": skip,
@@ -57,20 +63,35 @@ def init(
     if table or not location.file or path.suffix.lower() in DUCKDB_SUFFIXES:
         if any(value not in (None, ()) for value in read.values()):
             raise InputError("The options for reading files do not apply to a database.")
-        text = config_for_table(location, table, protected or (), folder)
+        text = config_for_table(location, table, protected or (), segment, folder)
     else:
-        try:
+        with _naming_flags():
             options = Origin.model_validate({"file": path, "read": read}).read
-        except ValidationError as error:
-            raise refusal("The command", explain(error, Origin)) from None
-        text = config_for_file(path, options, protected or (), folder)
+            text = config_for_file(path, options, protected or (), segment, folder)
     with config_path.open("x", encoding="utf-8") as file:
         file.write(text)
 
-    show(f'Wrote {config_path}. Confirm the lines marked "guess".', "")
+    show(f'Wrote {config_path}, which accounts for each column. Confirm each "guess" in it.', "")
     if location.without_password() != location.address:
         show("The password was left out. Set PGPASSWORD to it, then run `fairsoft check`.")
         return
     check(config_path=config_path)
     elsewhere = "" if config_path == DEFAULT_PATH else f" --config {shlex.quote(str(config_path))}"
     show(f"Next: fairsoft run{elsewhere}")
+
+
+@contextmanager
+def _naming_flags() -> Iterator[None]:
+    """There is no config yet, so a remedy must name flags in place of its keys."""
+    try:
+        yield
+    except (InputError, ValidationError) as error:
+        refused = (
+            error
+            if isinstance(error, InputError)
+            else refusal("The command", explain(error, Origin))
+        )
+        message = str(refused).replace("read.quotes = false", "--no-quotes")
+        message = message.replace("read.quotes = true", "--quotes")
+        option = rf"(?:\bread\.|(?<=- )read: )({'|'.join(ReadOptions.model_fields)})\b"
+        raise InputError(re.sub(option, r"--\1", message)) from None

@@ -192,15 +192,15 @@ def _cast_suffices(values: pl.Series, field: Field) -> bool:
     if field.column.decimal_point or field.options.decimal:
         return True
     fractions = values.filter(values.str.contains(".", literal=True))
-    return fractions.is_empty() or _read_with(",", fractions.head(1000)).has_nulls()
+    return fractions.is_empty() or read_number(",", fractions.head(1000)).has_nulls()
 
 
 def _parse(written: pl.Series, field: Field) -> pl.Series:
     """Read all values with the one decimal mark that fits them. Null where it does not."""
     text = written.str.normalize("NFKC").str.strip_chars().str.replace_all("\N{MINUS SIGN}", "-")
     if field.options.decimal:
-        return _read_with(field.options.decimal, text)
-    point, comma = _read_with(".", text), _read_with(",", text)
+        return read_number(field.options.decimal, text)
+    point, comma = read_number(".", text), read_number(",", text)
     if point.has_nulls() or comma.has_nulls():
         return min(point, comma, key=pl.Series.null_count)
     doubtful = point != comma
@@ -215,7 +215,8 @@ def _parse(written: pl.Series, field: Field) -> pl.Series:
     return point
 
 
-def _read_with(decimal: str, text: pl.Series) -> pl.Series:
+def read_number(decimal: str, text: pl.Series) -> pl.Series:
+    """With this decimal mark, and any other for thousands. Null where that does not fit."""
     other = "," if decimal == "." else "."
     thousands = f"[{other} '’]"
     value = pl.first()

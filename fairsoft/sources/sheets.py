@@ -194,7 +194,8 @@ def _refuse_swallowed_records(scratch: Path, delimiter: str, width: int, path: P
                 raise InputError(
                     f"Line {start} of {path.name} opens a quote that closes only on line "
                     f"{start + len(lines) - 1}, though these lines look like records. If quotes "
-                    "are plain text here, set read.quotes = false; if this is one value, true."
+                    "are plain text here, set read.quotes = false; if this is one value, "
+                    "read.quotes = true."
                 )
             start += len(lines)
 

@@ -1,13 +1,15 @@
-"""A first config for a file or a table, with its guesses marked."""
+"""A first config for a file or a table, which gives each column a use, or a reason for none."""
 
 import json
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 
 import polars as pl
 from jinja2 import Environment
@@ -17,110 +19,479 @@ from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
 from fairsoft.location import Location
 from fairsoft.settings import Settings
-from fairsoft.sources.columns import MISSING_MARKS, Field, Rows, folded, to_numbers
+from fairsoft.sources.columns import (
+    MISSING_MARKS,
+    Field,
+    Rows,
+    examples,
+    folded,
+    read_number,
+    to_numbers,
+    tolerance,
+)
 from fairsoft.sources.files import open_file
-from fairsoft.sources.relation import Relation, open_table
+from fairsoft.sources.relation import Column, Relation, open_table
 from fairsoft.text import column_key
 from fairsoft.warehouse.connection import connect
 from fairsoft.warehouse.dialects import quoted
 
+WAREHOUSE = "warehouse.duckdb"
 SAMPLED_VALUES = 6_000_000
-# A first audit should be quick to run and to read. Other candidates are listed in a comment.
-MOST_FEATURES = 8
-MOST_PROTECTED = 2
-# A feature that would leave out more of the records than this is not worth it.
-MOST_MISSING = 0.05
-
-IDENTIFIER_WORDS = {"id", "key", "uuid", "guid", "nbr", "no", "code", "zip", "postcode", "phone"}
-SEGMENT_WORDS = {"segment", "cluster", "tier", "persona"}
-# For each kind of attribute, commonest first: words in its column's name, and telling values.
-PROTECTED_SIGNS: list[tuple[set[str], set[str]]] = [
-    ({"sex", "gender"}, {"female", "male", "f", "m", "woman", "man"}),
-    ({"race", "ethnicity", "ethnic"}, {"white", "black", "asian", "caucasian", "hispanic"}),
-    ({"marital"}, {"married", "divorced", "widowed"}),
-    ({"religion", "disability", "disabled", "nationality", "citizenship", "orientation"}, set()),
-]
-AGE_BANDS = (30.0, 45.0, 60.0)
+# A first audit should be quick to run and to read.
+MOST_FEATURES = 20  # of numbers, and of categories
+MOST_LEVELS = 100
+# Numbers with no more values than this may be codes, and words among them no more than this marks.
+FEW_CODES, FEW_MARKS = 30, 3
+NEARLY_ALL = 0.98
+USUAL_BANDS = {"age": (30, 45, 60), "year of birth": (1965, 1980, 1995)}
 
 
-@dataclass(frozen=True)
+def _any_of(words: str) -> re.Pattern[str]:
+    """Finds one of these patterns as a whole word. In a pattern, `_` stands for a space."""
+    return re.compile(rf"\b({'|'.join(words.split())})\b".replace("_", " "))
+
+
+# For each kind of protected attribute: words of its column's name, and of its values. Fairlets are
+# built on the first attribute, so the kinds with few and even groups lead.
+PROTECTED_KINDS = {
+    "sex": (
+        _any_of(r"sex[eo]? sex(code|id|cd|desc) \w*gende?r(code|id|cd|desc)? \w*geschlecht genero"
+                " geslacht sesso (is_?)?(fe)?male"),
+        _any_of("female male wom[ae]n m[ae]n weiblich mannlich femme homme mujer hombre"),
+    ),
+    "race": (
+        _any_of(r"race(code|id|cd|desc|eth\w*)? racial rac\dp raza raca \w*ethni\w* etnia hisp\w*"
+                " latin[oax] caste indigenous minority"),
+        _any_of("white black asian caucasian hispanic latino african africanamerican"),
+    ),
+    "age": (_any_of("age[ps]? age(group|grp|band|cat|range) alter edad idade leeftijd"), None),
+    "year of birth": (_any_of("birth_?(year|yr) year_(of_)?birth yob geburtsjahr"), None),
+    "marital status": (
+        _any_of(r"marital\w* married\w* marriage familienstand (civil|personal)_status e\w+_civil"),
+        _any_of("married divorced widow(ed)? separated single verheiratet ledig geschieden"),
+    ),
+    "origin": (
+        _any_of(r"nationa?li\w+ citizen\w* native_country national_origin country_of_(birth|origin)"
+                r" birth_?(place|country) nativity foreign(er)? \w*migra[nt]\w* staatsangeh\w*"),
+        _any_of("united_states mexico india china germany philippines canada poland vietnam cuba"),
+    ),
+    "religion": (
+        _any_of(r"relig\w* faith konfession"),
+        _any_of("christian catholic protestant muslim islam jewish hindu buddhist sikh"),
+    ),
+    "disability": (_any_of(r"disab\w* handicap\w* \w*behinder\w* discapacidad"), None),
+    "sexual orientation": (
+        _any_of(r"sexual\w* orientation lgbt\w*"),
+        _any_of("heterosexual straight gay lesbian bisexual"),
+    ),
+    "pregnancy": (_any_of("pregnan(t|cy)"), None),
+    "veteran status": (_any_of("veteran"), None),
+}  # fmt: skip
+SOME_GROUP = _any_of("group protected sensitive")
+THINGS_THAT_AGE = _any_of(
+    "account acct vehicle car house housing home building property loan credit debt policy device "
+    "company firm product days months"
+)
+SEGMENT = _any_of(r"\w*segment\w* cluster tier persona")
+PROBABILITY = _any_of(r"p prob\w*")
+CODE = _any_of(r"id key uuid guid code cd zip\w* post(al|code) plz fips \w*phone ssn iban")
+# These also count things, as in number_of_visits and education_num.
+NUMBERING = re.compile(r"(\b(no|nr)|[^au]id|num|number|nummer|nbr|\bindex|\bunnamed 0)$")
+PERSONAL = re.compile(r"^name$|\b((first|last|full|sur|given|family) ?name|e ?mail|address)\b")
+SAMPLING_WEIGHT = _any_of(r"\w*wgt\w* (sampl\w+|survey)_weight")
+BIRTH_DATE = _any_of(r"dob birth\w* geburts\w*")
+UNKNOWN_GROUP = (
+    r"^(unk(nown|$)|unbekannt|refused|declined|missing|prefer not)"
+    r"|not (available|provided|stated|specified|reported|known)"
+)
+
+Use = Literal["key", "protected", "segment", "feature", "category", "left out"]
+
+
+@dataclass
 class Sample:
-    """The first values of one column."""
+    """The first values of one column, and the use that is guessed for it."""
 
-    name: str
-    text: pl.Series
-    numbers: pl.Series | None  # None unless all values are numbers or missing
+    column: Column
+    text: pl.Series  # null where blank
+    options: ReadOptions
+    use: Use | None = None
+    why: str = ""
+    recode: dict[str, object] = field(default_factory=dict)
+
+    def becomes(self, use: Use, why: str = "") -> None:
+        self.use, self.why = use, why
+
+    @property
+    def name(self) -> str:
+        return self.column.name.strip()
 
     @cached_property
-    def words(self) -> set[str]:
-        return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", self.name)}
+    def words(self) -> str:
+        """Of the name: `ClientID` and `client_id` both give `client id`."""
+        parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", self.name)
+        return _plain(parted)
 
     @cached_property
     def distinct(self) -> pl.Series:
-        values = self.text.drop_nulls().unique().sort()
-        return values.filter(values.str.strip_chars() != "")
+        return self.text.drop_nulls().unique().sort()
 
     @property
     def is_unique(self) -> bool:
         return len(self.distinct) == len(self.text)
 
+    @cached_property
+    def strays(self) -> pl.Series:
+        """The values that are neither numbers nor usual marks for a missing one."""
+        is_number = read_number(".", self.distinct).is_not_null()
+        is_number |= read_number(",", self.distinct).is_not_null()
+        others = self.distinct.filter(~is_number)
+        marks = MISSING_MARKS if self.options.missing is None else self.options.missing
+        return others.filter(~folded(others).is_in(folded([*marks, "true", "false"]).implode()))
+
     @property
-    def missing_share(self) -> float:
-        present = 0 if self.numbers is None else int(self.numbers.is_finite().sum())
-        return 1 - present / len(self.text)
+    def is_numeric(self) -> bool:
+        """Also if a few words, such as `Exempt`, stand among many numbers."""
+        n_strays = len(self.strays)
+        return not n_strays or n_strays <= min(FEW_MARKS, len(self.distinct) / 5)
+
+    @cached_property
+    def numbers(self) -> pl.Series | None:
+        """Null where not finite. None for text, or if the decimal mark is unclear."""
+        if not self.is_numeric:
+            return None
+        recode = Recode(unknown=tuple(self.strays))
+        try:
+            numbers = to_numbers(
+                self.text, Field(self.name, "feature", self.column, recode, self.options), Rows()
+            )
+        except InputError:
+            return None
+        return numbers.set(~numbers.is_finite(), None)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.numbers is not None and bool((self.numbers % 1 == 0).all())
+
+    def determines(self, other: "Sample") -> bool:
+        """Whether its value tells the other's, in nearly all records that the commonest misses."""
+        pairs = pl.DataFrame({"own": self.text, "other": other.text}).group_by("own", "other").len()
+        n_right = pairs.group_by("own").agg(pl.max("len"))["len"].sum()
+        n_guessed = other.text.unique_counts().sort()[-1]
+        return bool(n_right - n_guessed >= NEARLY_ALL * (len(self.text) - n_guessed))
 
 
-@dataclass(frozen=True)
-class Guesses:
-    key: str | None
-    features: list[str]
-    other_features: list[str]
-    drop_missing: bool
-    protected: list[str]
-    other_protected: list[str]
-    label: str | None
-    n_clusters: int
-    recode: dict[str, Recode]
+def _plain(text: str) -> str:
+    """Lower-case words without accents or punctuation."""
+    letters = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+    return " ".join(re.findall(r"[^\W_]+", letters.lower()))
 
 
-def guess(
-    relation: Relation, options: ReadOptions, protected: Sequence[str], needs_key: bool
-) -> Guesses:
-    """`protected` holds the user's own choice, if any."""
-    chosen = [relation.column(name).name.strip() for name in protected]
+def _guess(
+    relation: Relation,
+    options: ReadOptions,
+    protected: Sequence[str],
+    segment: str | None,
+    needs_key: bool,
+) -> dict[str, object]:
+    """What the template needs. `protected` and `segment` hold the user's own choices, if any."""
     samples = _samples(relation, options)
-    key = _key(samples, needs_key, chosen)
-    rest = [sample for sample in samples if sample is not key]
-    label = next((s for s in rest if s.name not in chosen and _is_segment(s)), None)
-    rest = [sample for sample in rest if sample is not label]
+    by_column = {sample.column: sample for sample in samples}
+    attributes = [by_column[relation.column(name)] for name in protected]
+    for sample in attributes:
+        sample.becomes("protected")
+    if segment:
+        by_column[relation.column(segment)].becomes("segment")
 
-    candidates = [s for name in chosen for s in rest if s.name == name] or _protected(rest)
-    attributes = candidates if chosen else candidates[:MOST_PROTECTED]
-    if not attributes:
-        raise InputError("No column looks like a protected attribute. Name one with --protected.")
-    taken = {sample.name for sample in candidates}
-    numeric = [sample for sample in rest if sample.name not in taken and _is_feature(sample)]
-    features = sorted(numeric, key=lambda sample: sample.missing_share > 0)[:MOST_FEATURES]
-    if not features and not label:
+    def unused() -> list[Sample]:
+        return [sample for sample in samples if sample.use is None]
+
+    def having(use: Use) -> list[Sample]:
+        return [sample for sample in samples if sample.use == use]
+
+    _choose_key(unused(), samples[0], needs_key)
+    attributes = _choose_protected(unused(), attributes)
+    _choose_segments(unused(), having("segment"))
+    for sample in unused():
+        _choose_feature(sample, attributes)
+    for sample in having("feature")[MOST_FEATURES:] + having("category")[MOST_FEATURES:]:
+        sample.becomes("left out", f"a {sample.use}, but {MOST_FEATURES} are enough to start with")
+        sample.recode = {}
+
+    features, categories, segments = having("feature"), having("category"), having("segment")
+    if not features + categories + segments:
         raise InputError(
-            "No column holds numbers to cluster on, or looks like a segment. If the numbers were "
-            "misread, see --decimal, --missing and --skip."
+            "No column holds numbers or categories to cluster on, or looks like a segment. Name "
+            "one with --segment. If numbers were misread, see --decimal, --missing and --skip."
         )
-    points = pl.DataFrame({s.name: s.numbers for s in features}).drop_nulls().unique()
-    return Guesses(
-        key=key.name if key else None,
-        features=[sample.name for sample in features],
-        other_features=[sample.name for sample in numeric if sample.name not in points],
-        drop_missing=any(sample.missing_share for sample in features),
-        protected=[sample.name for sample in attributes],
-        other_protected=[sample.name for sample in candidates[len(attributes) :]],
-        label=label.name if label else None,
-        n_clusters=min(Settings().n_clusters, len(points)),
-        recode={s.name: rule for s in attributes if (rule := _recode(s)) != Recode()},
+    values = {s.name: s.numbers for s in features} | {s.name: s.text for s in categories}
+    points = pl.DataFrame(values)
+    return {
+        "samples": samples,
+        "key": next((sample.name for sample in having("key")), None),
+        "features": [sample.name for sample in features],
+        "categorical": [sample.name for sample in categories],
+        "has_gaps": any(c.has_nulls() for c in points) or any(s.recode for s in categories),
+        "protected": [sample.name for sample in attributes],
+        "protected_is_chosen": bool(protected),
+        "segments": [sample.name for sample in segments],
+        "segment_is_chosen": bool(segment),
+        "n_clusters": min(Settings().n_clusters, len(points.unique())),
+        "skewed": [s.name for s in features if abs(points[s.name].skew() or 0) > 2],
+    }
+
+
+def _samples(relation: Relation, options: ReadOptions) -> list[Sample]:
+    columns = relation.columns
+    expressions = [f"nullif(trim({column.as_text}), '')" for column in columns] or ["1"]
+    texts = relation.head(expressions, n_rows=SAMPLED_VALUES // len(expressions))
+    if texts[0].is_empty():
+        raise InputError("The source has no rows to judge its columns by.")
+    samples = [Sample(column, text, options) for column, text in zip(columns, texts, strict=True)]
+    n_named = Counter(column_key(column.name) for column in columns)
+    for sample in samples:
+        if not sample.name:
+            sample.becomes("left out", "it has no name")
+        elif n_named[column_key(sample.name)] > 1:
+            sample.becomes("left out", "another column has its name")
+    return samples
+
+
+def _choose_key(samples: list[Sample], first: Sample, needs_key: bool) -> None:
+    """Unique numbers may be measurements, unless they look like identifiers or come first."""
+    unique = [sample for sample in samples if sample.is_unique]
+    keys = [s for s in unique if _is_identifier(s) or CODE.search(s.words)]
+    for sample in unique:
+        if sample is first and sample.is_whole and (needs_key or _is_rising(sample)):
+            keys.append(sample)
+    keys += [sample for sample in unique if needs_key and not sample.is_numeric]
+    if keys:
+        keys[0].becomes("key", "each record has its own")
+
+
+def _is_rising(sample: Sample) -> bool:
+    return sample.numbers is not None and sample.numbers.is_sorted()
+
+
+def _is_identifier(sample: Sample) -> bool:
+    """By its name, or by whole numbers that are given out in turn or are all long alike."""
+    if sample.is_numeric and not sample.is_whole:
+        return False
+    if NUMBERING.search(sample.words):
+        return sample.is_unique or len(sample.distinct) > MOST_LEVELS
+    if sample.numbers is None or len(sample.distinct) <= FEW_CODES:
+        return False
+    lengths = sample.distinct.str.len_chars().unique()
+    is_long = len(lengths) == 1 and lengths[0] >= 8
+    numbers = sample.numbers.drop_nulls().sort()
+    return is_long or (sample.is_unique and numbers[-1] - numbers[0] < 2 * len(numbers))
+
+
+def _choose_protected(samples: list[Sample], chosen: list[Sample]) -> list[Sample]:
+    """All that are likely, unless the user has chosen. None of them is ever clustered on."""
+    kinds = {kind: [s for s in samples if _kind(s) == kind] for kind in PROTECTED_KINDS}
+    attributes = list(chosen)
+    for kind, candidates in kinds.items():
+        # Of two that say the same, keep the one that says more, or else says it in words.
+        candidates.sort(key=lambda sample: (-len(sample.distinct), sample.is_numeric))
+        for sample in candidates:
+            if twin := next(
+                (s for s in attributes if _kind(s) == kind and s.determines(sample)), None
+            ):
+                sample.becomes("left out", f"it repeats {twin.name!r}")
+            elif not chosen:
+                sample.becomes("protected", f"looks like {kind}")
+                attributes.append(sample)
+            elif kind != "age":
+                sample.becomes("left out", f"looks like {kind}, which you may want to protect")
+    if not attributes:
+        few = [s for s in samples if 2 <= len(s.distinct) <= FEW_CODES and not s.is_unique]
+        attributes = [sample for sample in few if SOME_GROUP.search(sample.words)][:1]
+        if not attributes:
+            hint = f" These have few values: {[sample.name for sample in few]}." if few else ""
+            raise InputError(
+                f"No column looks like a protected attribute. Name one with --protected.{hint}"
+            )
+        attributes[0].becomes("protected", "only for its name: is this the right column?")
+    for sample in attributes:
+        _recode_groups(sample)
+    return attributes
+
+
+def _kind(sample: Sample) -> str | None:
+    """The protected attribute that a column seems to hold, by its name or else by its values."""
+    n_values, numbers = len(sample.distinct), sample.numbers
+    if n_values < 2 or SEGMENT.search(sample.words):
+        return None
+    named = [kind for kind, (name, _) in PROTECTED_KINDS.items() if name.search(sample.words)]
+    if "age" in named and THINGS_THAT_AGE.search(sample.words):
+        named.remove("age")
+    if numbers is not None and numbers.count() and named and named[0] in USUAL_BANDS:
+        return named[0]
+    if n_values > MAX_GROUPS or (
+        sample.is_numeric and (n_values > FEW_CODES or not sample.is_whole)
+    ):
+        return None
+    if named:
+        return named[0]
+
+    values = [_plain(value) for value in sample.distinct]
+    # These letters mean other things too, so they count only where no name says otherwise.
+    if {"f", "m"} <= set(values) and n_values <= 4 and re.fullmatch(r"column \d+", sample.words):
+        return "sex"
+    for kind, (_, telling) in PROTECTED_KINDS.items():
+        found = {match[0] for value in values if telling and (match := telling.search(value))}
+        is_colours = found == {"white", "black"} and not set(values) <= found | {"other"}
+        if len(found) >= max(2, n_values / 6) and not is_colours:
+            return kind
+    return None
+
+
+def _recode_groups(sample: Sample) -> None:
+    if sample.numbers is not None:
+        numbers = sample.numbers.drop_nulls().sort()
+        usual = USUAL_BANDS.get(_kind(sample) or "", ())
+        if any(numbers[0] < edge <= numbers[-1] for edge in usual):
+            sample.recode["bands"] = usual
+        elif len(sample.distinct) > FEW_CODES:
+            quartiles = [numbers.quantile(share) for share in (0.25, 0.5, 0.75)]
+            sample.recode["bands"] = list(dict.fromkeys(quartiles))
+    if unknown := list(sample.strays) if sample.recode else _marks(sample, UNKNOWN_GROUP):
+        sample.recode["unknown"] = unknown
+
+
+def _marks(sample: Sample, pattern: str = "^$") -> list[str]:
+    """The values that seem to mean missing. `None` is more often an answer, as of religion."""
+    spelling = folded(sample.distinct)
+    is_mark = spelling.is_in(MISSING_MARKS) & (spelling != "none")
+    return list(sample.distinct.filter(is_mark | spelling.str.contains(pattern)))
+
+
+def _choose_segments(samples: list[Sample], segments: list[Sample]) -> None:
+    chances = [s for s in samples if PROBABILITY.search(s.words) and s.numbers is not None]
+    if len(chances) > 1 and not segments:
+        totals = pl.DataFrame({s.name: s.numbers for s in chances}).sum_horizontal()
+        if ((totals - 1).abs() <= tolerance(len(chances))).all():
+            of_groups = any(PROTECTED_KINDS["race"][1].search(s.words) for s in chances)
+            for sample in chances:
+                if of_groups:
+                    sample.becomes("left out", "looks like the probability of a group")
+                else:
+                    sample.becomes("segment", "one of the probabilities that sum to 1")
+                    segments = chances
+    for sample in samples:
+        if not sample.use and SEGMENT.search(sample.words) and len(sample.distinct) <= MAX_CLUSTERS:
+            if segments:
+                sample.becomes("left out", "looks like another segmentation")
+            elif len(sample.distinct):
+                sample.becomes("segment", "for its name")
+                segments = [sample]
+    if len(segments) == 1:
+        missing = [""] * segments[0].text.has_nulls() + list(segments[0].options.missing or ())
+        if missing:
+            segments[0].recode["map"] = dict.fromkeys(missing, "no segment")
+
+
+def _choose_feature(sample: Sample, attributes: list[Sample]) -> None:
+    is_code = CODE.search(sample.words) or sample.distinct.str.contains(r"^0\d+$").any()
+    is_number = sample.is_numeric and not is_code and len(sample.distinct) > 2
+    if why := _unfit(sample, is_number, attributes):
+        sample.becomes("left out", why)
+    elif is_number:
+        sample.becomes("feature")
+        if len(sample.strays):
+            sample.why = f"numbers, with {examples(sample.strays)} taken for missing"
+            sample.recode["unknown"] = list(sample.strays)
+    else:
+        sample.becomes("category", f"{len(sample.distinct)} values")
+        if marks := _marks(sample):
+            sample.recode["unknown"] = marks
+
+
+def _unfit(sample: Sample, is_number: bool, attributes: list[Sample]) -> str | None:
+    """Why a column should not be clustered on, if there is a reason."""
+    n_values, words = len(sample.distinct), sample.words
+    if n_values < 2:
+        return "all records have one value" if n_values else "it is empty"
+    if _is_identifier(sample) or PERSONAL.search(words):
+        return "looks like an identifier"
+    if SAMPLING_WEIGHT.search(words):
+        return "looks like sampling weights"
+    if sample.distinct.str.contains(r"^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}([ T]|$)").all():
+        into = "an age, to protect," if BIRTH_DATE.search(words) else "a number of days"
+        return f"a date; turn it into {into} in a query"
+    if is_number and sample.numbers is None:
+        return f"numbers such as {examples(sample.distinct)}, whose decimal mark is unclear"
+
+    is_missing = sample.text.is_null() | sample.text.is_in(_marks(sample))
+    if is_number and sample.numbers is not None:
+        is_missing = sample.numbers.is_null()
+    if (share := int(is_missing.sum()) / len(is_missing)) > 0.5:
+        return f"missing in {share:.0%} of records"
+    for twin in attributes:
+        if (
+            len(twin.distinct) == n_values <= FEW_CODES
+            and sample.determines(twin)
+            and not sample.is_unique
+        ):
+            return f"it repeats {twin.name!r}"
+    if is_number:
+        return None
+    if n_values > min(MOST_LEVELS, len(sample.text) / 2):
+        if not sample.is_numeric and sample.distinct.str.contains(r"^\W*\d[\d.,]* ?\D{0,8}$").all():
+            return "numbers with a unit or other text; convert them in a query"
+        return f"{n_values:,} values are too many for a category"
+    if sample.text.unique_counts().sort()[-1] > NEARLY_ALL * len(sample.text):
+        return "nearly all records have one value"
+    return None
+
+
+def config_for_file(
+    path: Path, options: ReadOptions, protected: Sequence[str], segment: str | None, folder: Path
+) -> str:
+    """The text of a config that will lie in `folder`."""
+    guessed: dict[str, object] = {}
+    if file_format(path) in FORMATS_OF_OPTION["columns"] and not options.columns:
+        with open_file(path, options) as relation:
+            if _lacks_header(relation):
+                guessed["columns"] = tuple(f"column_{n + 1}" for n in range(len(relation.columns)))
+                if relation.skipped and options.skip is None:
+                    guessed["skip"] = relation.skipped
+    options = options.model_copy(update=guessed)
+    with open_file(path, options) as relation:
+        guesses = _guess(relation, options, protected, segment, needs_key=False)
+    return _render(
+        name=_audit_name(path.stem) or _audit_name(path.parent.name) or "records",
+        warehouse=WAREHOUSE,
+        file=_seen_from(folder, path),
+        read=options.model_dump(exclude_defaults=True),
+        guessed_options=guessed,
+        **guesses,
     )
 
 
-def lacks_header(relation: Relation) -> bool:
+def config_for_table(
+    location: Location,
+    table: str | None,
+    protected: Sequence[str],
+    segment: str | None,
+    folder: Path,
+) -> str:
+    """A DuckDB file takes the results too. On a server, the login may well be for reading only."""
+    table = table or _only_table(location)
+    with open_table(location, table, folder) as relation:
+        guesses = _guess(relation, ReadOptions(), protected, segment, needs_key=True)
+    return _render(
+        name=_audit_name(table.rpartition(".")[2]) or "records",
+        warehouse=_seen_from(folder, location.file) if location.file else WAREHOUSE,
+        source=None if location.file else location.without_password(),
+        table=table,
+        query=f"select row_number() over () as fairsoft_row, * from {relation.sql}",
+        **guesses,
+    )
+
+
+def _lacks_header(relation: Relation) -> bool:
     """Whether the header is a record: all numbers, or with a name that recurs in its column."""
     names = pl.Series([column.name.strip() for column in relation.columns])
     values = relation.head([column.as_text for column in relation.columns], n_rows=1000)
@@ -129,115 +500,6 @@ def lacks_header(relation: Relation) -> bool:
     )
     is_number = names.cast(pl.Float64, strict=False).is_not_null()
     return is_number.all() or (recurs and is_number.any())
-
-
-def _samples(relation: Relation, options: ReadOptions) -> list[Sample]:
-    """Columns that a config could not name, being unnamed or named twice, are left out."""
-    keys = [column_key(column.name) for column in relation.columns]
-    columns = [
-        c for c, key in zip(relation.columns, keys, strict=True) if key and keys.count(key) == 1
-    ]
-    expressions = [column.as_text for column in columns] or ["1"]
-    texts = relation.head(expressions, n_rows=SAMPLED_VALUES // len(expressions))
-    if texts[0].is_empty():
-        raise InputError("The source has no rows to judge its columns by.")
-    samples = []
-    for column, text in zip(columns, texts, strict=False):
-        field = Field(column.name, "feature", column, Recode(), options)
-        numbers = None
-        with suppress(InputError):
-            numbers = to_numbers(text, field, Rows())
-        samples.append(Sample(column.name.strip(), text, numbers))
-    return samples
-
-
-def _key(samples: list[Sample], needs_key: bool, chosen: list[str]) -> Sample | None:
-    """Unique numbers may be measurements, unless they are named as a key or come first."""
-    unique = [sample for sample in samples if sample.is_unique and sample.name not in chosen]
-    named = [sample for sample in unique if sample.words & IDENTIFIER_WORDS]
-    counting = [s for s in unique if s is samples[0] and s.text.str.contains(r"^\d+$").all()]
-    serial = [s for s in counting if needs_key or (s.numbers is not None and s.numbers.is_sorted())]
-    textual = [sample for sample in unique if needs_key and sample.numbers is None]
-    return next(iter(named + serial + textual), None)
-
-
-def _is_segment(sample: Sample) -> bool:
-    is_complete = sample.text.is_in(sample.distinct.implode()).fill_null(False).all()
-    return (
-        bool(sample.words & SEGMENT_WORDS) and is_complete and len(sample.distinct) <= MAX_CLUSTERS
-    )
-
-
-def _is_feature(sample: Sample) -> bool:
-    is_measured = sample.missing_share <= MOST_MISSING and not sample.words & IDENTIFIER_WORDS
-    return is_measured and len(sample.distinct) > 1
-
-
-def _protected(samples: list[Sample]) -> list[Sample]:
-    """The likeliest first. Without any sign, the column of text with the fewest values."""
-    possible = [sample for sample in samples if 2 <= len(sample.distinct) <= MAX_GROUPS]
-    signalled = {
-        sample.name: sample
-        for words, values in PROTECTED_SIGNS
-        for sample in possible
-        if sample.words & words or len(values.intersection(folded(sample.distinct))) >= 2
-    }
-    textual = [sample for sample in possible if sample.numbers is None and not sample.is_unique]
-    return list(signalled.values()) or sorted(textual, key=lambda s: len(s.distinct))[:1]
-
-
-def _recode(sample: Sample) -> Recode:
-    if sample.numbers is not None and "age" in sample.words:
-        return Recode(bands=AGE_BANDS)
-    spelling = folded(sample.distinct)
-    means_unknown = spelling.is_in(MISSING_MARKS) | spelling.str.starts_with("unknown")
-    return Recode(unknown=tuple(sample.distinct.filter(means_unknown)))
-
-
-WAREHOUSE = "warehouse.duckdb"
-
-
-def config_for_file(
-    path: Path, options: ReadOptions, protected: Sequence[str], folder: Path
-) -> str:
-    """The text of a config that will lie in `folder`."""
-    guessed: dict[str, object] = {}
-    if file_format(path) in FORMATS_OF_OPTION["columns"] and not options.columns:
-        with open_file(path, options) as relation:
-            if lacks_header(relation):
-                guessed["columns"] = tuple(f"column_{n + 1}" for n in range(len(relation.columns)))
-                if relation.skipped and options.skip is None:
-                    guessed["skip"] = relation.skipped
-    options = options.model_copy(update=guessed)
-    with open_file(path, options) as relation:
-        guesses = guess(relation, options, protected, needs_key=False)
-    return _render(
-        name=_audit_name(path.stem) or _audit_name(path.parent.name) or "records",
-        warehouse=WAREHOUSE,
-        file=_seen_from(folder, path),
-        read=options.model_dump(exclude_defaults=True),
-        guessed_options=guessed,
-        guesses=guesses,
-        protected_is_chosen=bool(protected),
-    )
-
-
-def config_for_table(
-    location: Location, table: str | None, protected: Sequence[str], folder: Path
-) -> str:
-    """A DuckDB file takes the results too. On a server, the login may well be for reading only."""
-    table = table or _only_table(location)
-    with open_table(location, table, folder) as relation:
-        guesses = guess(relation, ReadOptions(), protected, needs_key=True)
-    return _render(
-        name=_audit_name(table.rpartition(".")[2]) or "records",
-        warehouse=_seen_from(folder, location.file) if location.file else WAREHOUSE,
-        source=None if location.file else location.without_password(),
-        table=table,
-        query=f"select row_number() over () as fairsoft_row, * from {relation.sql}",
-        guesses=guesses,
-        protected_is_chosen=bool(protected),
-    )
 
 
 def _only_table(location: Location) -> str:
@@ -273,4 +535,6 @@ def _render(**values: object) -> str:
 
 def _toml(value: object) -> str:
     """JSON's strings, numbers and arrays are TOML's too, but for one control character."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(old)} = {_toml(new)}" for old, new in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -43,12 +43,20 @@ def write_config(*audits, warehouse="w.duckdb"):
 def test_init_marks_its_guesses_and_they_run():
     Path("c.csv").write_text(HEADER + ROWS)
     audit = initialised("c.csv")
-    assert (audit.key, audit.features) == ("CustomerID", ("age", "annual income"))
-    assert (audit.protected, audit.existing.label) == (("Gender",), "segment")
+    assert (audit.key, audit.features) == ("CustomerID", ("annual income",))
+    assert (audit.protected, audit.existing.label) == (("Gender", "age"), "segment")
     assert audit.recoding("Gender").unknown == ("?",)
     lines = Path("fairsoft.toml").read_text().splitlines()
     marked = {line.split()[0] for line in lines if "  # guess" in line}
-    assert marked == {"key", "features", "protected", "unknown", "n_clusters", "label"}
+    assert marked == {
+        "key",
+        "features",
+        "categorical",
+        "protected",
+        '"Gender".unknown',
+        "n_clusters",
+        "label",
+    }
     assert fairsoft("run", "--direct").exit_code in (0, 1)
 
 
@@ -69,7 +77,7 @@ def test_init_keeps_the_options_and_the_columns_that_it_is_given():
     )
     assert (audit.features, audit.protected) == (('a"\\b',), ("city", "age"))
     assert (audit.read.encoding, audit.read.skip, audit.read.missing) == ("cp1252", 1, ("?",))
-    assert audit.recoding("age").bands
+    assert audit.categorical == ("kind",)
 
 
 def test_init_names_the_columns_of_a_file_without_a_header():
@@ -91,12 +99,26 @@ def test_init_writes_a_config_in_another_folder():
         ("name,sex\na,f\nb,m\n", [], "No column holds numbers"),
         (HEADER, [], "no rows"),
         (HEADER + ROWS, ["--protected", "gendre"], "Did you mean 'Gender'"),
-        (HEADER + ROWS, ["--sheet", "one"], "does not apply"),
+        (HEADER + ROWS, ["--sheet", "one"], "--sheet does not apply"),
+        (HEADER + ROWS, ["--delimiter", "ab"], "--delimiter: Give one"),
+        (HEADER + ROWS + "Zoë", [], "Set --encoding"),
+        (HEADER + ROWS + '"open', [], "set --no-quotes"),
+        ("charge_degree,x\nF,1\nM,2\nM,3\n", [], "few values: ['charge_degree']"),
     ],
-    ids=["no attribute", "no feature", "no rows", "typing error", "wrong option"],
+    ids=[
+        "no attribute",
+        "no feature",
+        "no rows",
+        "typing error",
+        "wrong option",
+        "wrong value",
+        "encoding",
+        "quote",
+        "no sex",
+    ],
 )
 def test_init_writes_nothing_that_cannot_run(content, flags, cause):
-    Path("c.csv").write_text(content)
+    Path("c.csv").write_text(content, encoding="cp1252")
     result = fairsoft("init", "c.csv", *flags)
     assert (result.exit_code, Path("fairsoft.toml").exists()) == (2, False)
     assert cause in result.stderr
@@ -132,10 +154,10 @@ def test_init_leaves_out_the_password(postgres, form):
 @pytest.mark.parametrize(
     ("file", "size", "protected"),
     [
-        ("adult.data", 32_561, ("column_10", "column_9")),
-        ("adult.test", 16_281, ("column_10", "column_9")),
-        ("bank-full.csv", 45_211, ("marital",)),
-        ("diabetic_data.csv", 101_766, ("gender", "race")),
+        ("adult.data", 32_561, ("column_10", "column_9", "column_6", "column_14")),
+        ("adult.test", 16_281, ("column_10", "column_9", "column_6", "column_14")),
+        ("bank-full.csv", 45_211, ("age", "marital")),
+        ("diabetic_data.csv", 101_766, ("gender", "race", "age")),
     ],
 )
 def test_init_on_the_public_files(real_data, file, size, protected):
