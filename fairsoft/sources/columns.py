@@ -42,6 +42,13 @@ MISSING_MARKS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!"),
 )
 ALWAYS_MISSING = ("", "nan")
+# What a word processor or a web page makes of typed text: curly quotes, dashes, invisible marks.
+TYPESET = {
+    **dict.fromkeys("‘’", "'"),
+    **dict.fromkeys("“”", '"'),
+    **dict.fromkeys("‐–—−", "-"),
+    **dict.fromkeys("\u00ad\u200b\u200e\u200f\u2060\ufeff", ""),
+}
 DOUBTFUL_MARK = {
     "protected": "a value of its own. If it means missing, list it as unknown in the column's "
     "recode table.",
@@ -58,7 +65,7 @@ def tidied(values: pl.Series) -> pl.Series:
 def folded(values: Iterable[str]) -> pl.Series:
     """What the spellings of one value share: `Female`, `FEMALE ` and `female.`; `1` and `1.0`."""
     text = values if isinstance(values, pl.Series) else pl.Series(list(values), dtype=pl.String)
-    text = tidied(text.str.normalize("NFKC")).str.to_lowercase()
+    text = tidied(text.str.normalize("NFKC").str.replace_many(TYPESET)).str.to_lowercase()
     return text.str.replace(r"^(-?\d+)\.0+$", "$1").str.strip_chars_end(". ")
 
 

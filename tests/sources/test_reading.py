@@ -114,6 +114,11 @@ def test_spellings_merge_under_the_commonest(read_text):
     assert "'Female', 'FEMALE', 'female' were merged as 'Female'" in records.notes[0]
 
 
+def test_typeset_punctuation_and_invisible_marks_make_no_new_group(read_text):
+    groups = ["won't say", "won’t say", "18-25", "18–25", "\ufeff18-25\u200b"]
+    assert read_text(with_groups(groups)).attributes[0].counts.tolist() == [3, 2]
+
+
 def test_groups_keep_their_text(read_text):
     names = ["<script>", "=1+1", "[red]"]
     assert read_text(with_groups(names)).attributes[0].groups == tuple(names)
