@@ -18,7 +18,6 @@ PLAIN_WORDS = {
     "model_type": "This should be a table of keys.",
     "dict_type": "This should be a table of keys.",
     "string_type": "Give text in quotes.",
-    "path_type": "Give a path in quotes.",
     "too_short": "List at least {min_length}.",
     "too_long": "{actual_length} are listed; the limit is {max_length}. Leave some out.",
     "value_error": "{error}",

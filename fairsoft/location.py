@@ -1,4 +1,4 @@
-"""Where a database is, and keeping its secrets. Printing a location never shows its password."""
+"""Where data is, and keeping its secrets. Printing a location never shows its password."""
 
 import os
 import re
@@ -134,6 +134,27 @@ class Location:
         if uri is None or self.kind == "sqlite":
             return self.address
         return f"{'postgresql' if self.kind == 'postgres' else uri['scheme']}://{uri['place']}"
+
+
+@dataclass(frozen=True)
+class S3Path:
+    """A Parquet file on S3, a folder of them, or a pattern."""
+
+    address: str
+
+    def __post_init__(self) -> None:
+        if re.match(r"s3://[^/]*[:@]|[^?]*\?.*=", self.address):
+            raise InputError(
+                "An S3 address takes no login and no options. Set AWS_PROFILE, or other variables "
+                "that AWS's tools read."
+            )
+
+    @property
+    def name(self) -> str:
+        return Path(self.address).name
+
+    def __str__(self) -> str:
+        return self.address
 
 
 # An empty DuckDB database that ends with its connection, for reading files.

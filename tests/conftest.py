@@ -5,13 +5,16 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import uuid
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from tenacity import retry, stop_after_delay, wait_fixed
 
 from fairsoft.location import Location
 from fairsoft.warehouse.connection import connect
@@ -34,7 +37,7 @@ host all all 127.0.0.1/32 scram-sha-256
 """
 
 # Slow without a mark of their own: tests that use these fixtures, and those in these places.
-SLOW_FIXTURES = {"browser", "postgres_server", "real_data"}
+SLOW_FIXTURES = {"apart", "browser", "postgres_server", "real_data"}
 SLOW_PLACES = (
     "tests/audit/test_history.py",
     "tests/audit/test_intervals.py",
@@ -143,3 +146,41 @@ def real_data():
     if not folder:
         pytest.skip("FAIRSOFT_DATA does not name the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def apart(tmp_path_factory):
+    """Installs packages in an environment of their own, and gives its folder of programs.
+
+    So other versions, and tools with many dependencies, have no say in fairsoft's.
+    """
+    uv = shutil.which("uv") or pytest.skip("uv is not installed")
+
+    def install(*requirements):
+        folder = tmp_path_factory.mktemp("apart")
+        subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, folder], check=True)
+        command = [uv, "pip", "install", "--quiet", "--python", folder, *requirements]
+        if subprocess.run(command, cwd=folder).returncode:
+            pytest.skip(f"{requirements} cannot be installed")
+        return folder / "bin"
+
+    return install
+
+
+@pytest.fixture(scope="session")
+def serving():
+    """Runs a command that takes `--port` for the length of a block, and gives it a free port."""
+
+    @contextmanager
+    def serve(*command):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        with subprocess.Popen([*command, "--port", str(port)]) as process:
+            try:
+                patiently = retry(stop=stop_after_delay(120), wait=wait_fixed(0.1))
+                patiently(socket.create_connection)(("127.0.0.1", port)).close()
+                yield port
+            finally:
+                process.kill()
+
+    return serve

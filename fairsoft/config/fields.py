@@ -13,10 +13,11 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     ValidationInfo,
 )
 
-from fairsoft.location import Location
+from fairsoft.location import Location, S3Path
 from fairsoft.text import column_key
 
 
@@ -42,8 +43,13 @@ def _location(value: object, info: ValidationInfo) -> Location:
     return Location.parse(address, folder_of(info.context))
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return folder_of(info.context) / path.expanduser()
+def _file(value: object, info: ValidationInfo) -> Path | S3Path:
+    path = _from_environment(value)
+    if not isinstance(path, str | Path | S3Path):
+        raise ValueError("Give a path in quotes.")
+    if isinstance(path, S3Path) or str(path).startswith("s3://"):
+        return S3Path(str(path))
+    return folder_of(info.context) / Path(path).expanduser()
 
 
 def distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -60,7 +66,7 @@ def refuse(problems: Iterable[str]) -> None:
 
 FromEnvironment = BeforeValidator(_from_environment)
 Database = Annotated[Location, BeforeValidator(_location), PlainSerializer(str)]
-File = Annotated[Path, FromEnvironment, AfterValidator(_beside_config)]
+File = Annotated[Path | S3Path, PlainValidator(_file), PlainSerializer(str, when_used="json")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Names = Annotated[tuple[str, ...], AfterValidator(distinct)]
 Value = Annotated[str, Field(coerce_numbers_to_str=True)]

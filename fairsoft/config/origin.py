@@ -11,6 +11,7 @@ from pydantic import (
 )
 
 from fairsoft.config.fields import Database, File, Names, Table, Value, refuse
+from fairsoft.location import S3Path
 
 FileFormat = Literal["text", "xlsx", "json", "parquet"]
 FORMAT_OF_SUFFIX: dict[str, FileFormat] = {
@@ -31,7 +32,9 @@ FORMATS_OF_OPTION = {
 }
 
 
-def file_format(path: Path) -> FileFormat:
+def file_format(path: Path | S3Path) -> FileFormat:
+    if isinstance(path, S3Path):
+        return "parquet"
     return FORMAT_OF_SUFFIX.get(path.suffix.lower(), "text")
 
 
@@ -84,7 +87,7 @@ class Origin(Table):
 
     @field_validator("file")
     @classmethod
-    def _one_origin(cls, file: Path | None, info: ValidationInfo) -> Path | None:
+    def _one_origin(cls, file: File | None, info: ValidationInfo) -> File | None:
         origins = [info.data.get("table", ""), info.data.get("query", ""), file]
         if origins.count(None) != 2:
             raise ValueError("Give exactly one of table, query and file.")

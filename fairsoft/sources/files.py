@@ -2,10 +2,11 @@
 
 import codecs
 import glob
+import os
 import re
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
@@ -13,20 +14,27 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, TextIO
 
 from fairsoft.config import ReadOptions, file_format
-from fairsoft.errors import InputError
-from fairsoft.location import IN_MEMORY
+from fairsoft.errors import InputError, UnavailableError
+from fairsoft.location import IN_MEMORY, S3Path
 from fairsoft.sources.relation import Column, Relation, typed_columns
 from fairsoft.sources.sheets import open_delimited, open_sheet
 from fairsoft.text import column_key
 from fairsoft.warehouse.connection import Connection, connect
+from fairsoft.warehouse.dialects import S3_FAULT
 
 # As text, these would only seem to have the wrong encoding.
 UNREAD_SUFFIXES = {".bz2", ".gz", ".ods", ".xls", ".xlsb", ".zip", ".zst"}
 
 
 @contextmanager
-def open_file(path: Path, options: ReadOptions, wanted: Collection[str] = ()) -> Iterator[Relation]:
+def open_file(
+    path: Path | S3Path, options: ReadOptions, wanted: Collection[str] = ()
+) -> Iterator[Relation]:
     """`wanted` names the columns that will be asked for, which tells the header from a title."""
+    if isinstance(path, S3Path):
+        with connect(IN_MEMORY) as connection:
+            yield _open_parquet(connection, _objects(connection, path), wanted)
+        return
     if path.suffix.lower() in UNREAD_SUFFIXES:
         raise InputError(
             f"{path.name} cannot be read as it is. Unpack it, or save it as CSV or xlsx."
@@ -68,7 +76,38 @@ def _matches(path: Path) -> list[Path]:
     return paths
 
 
-def _open_parquet(connection: Connection, paths: list[Path], wanted: Collection[str]) -> Relation:
+def _objects(connection: Connection, path: S3Path) -> list[str]:
+    """DuckDB's own way to S3 is an extension, which it would download. Arrow has one built in."""
+    from fsspec.implementations.arrow import ArrowFSWrapper
+    from fsspec.utils import glob_translate
+    from pyarrow import fs
+
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    s3 = fs.S3FileSystem(endpoint_override=endpoint)
+    connection.mount(ArrowFSWrapper(s3, skip_instance_cache=True))
+    place = path.address.removeprefix("s3://").rstrip("/")
+    root = re.sub(r"/[^/]*[*?].*", "", place)
+    try:
+        # The wrapper's own glob passes over a folder that it fails to list, records and all.
+        found = [s3.get_file_info(root)]
+        if found[0].type == fs.FileType.Directory:
+            found = s3.get_file_info(fs.FileSelector(root, recursive=True))
+    except OSError as error:
+        kind = UnavailableError if S3_FAULT.search(str(error)) else InputError
+        raise kind(f"Cannot list {path}: {error}") from None
+    names = [each.path for each in found if each.is_file]
+    if root != place:
+        names = list(filter(re.compile(glob_translate(place)).match, names))
+    elif names != [place]:
+        names = [name for name in names if name.lower().endswith(".parquet")]
+    if not names:
+        raise InputError(f"There is no Parquet file at {path}. Check the address.")
+    return [f"s3://{name}" for name in sorted(names)]
+
+
+def _open_parquet(
+    connection: Connection, paths: Sequence[Path | str], wanted: Collection[str]
+) -> Relation:
     connection.execute("set variable files = $1", [[glob.escape(str(path)) for path in paths]])
     # DuckDB's own reading of folders such as year=2024 would replace a file's column of that name.
     sql = """read_parquet(getvariable('files'),

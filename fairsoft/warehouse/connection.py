@@ -16,6 +16,8 @@ from fairsoft.warehouse.dialects import dialect_of, missing_driver, no_answer
 from fairsoft.warehouse.duck import DuckDriver, check_is_one_select
 
 if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
     from fairsoft.warehouse.adbc import AdbcDriver
 
 # A reader that stops early closes this before its connection.
@@ -67,6 +69,11 @@ class Connection:
         """Add rows to `table` or `schema.table`, by column name, cast to the table's types."""
         with self._errors(f"insert into {table}"):
             self._driver.append(table, frame)
+
+    def mount(self, filesystem: "AbstractFileSystem") -> None:
+        """Let DuckDB read the addresses that begin with the file system's protocol."""
+        assert isinstance(self._driver, DuckDriver)
+        self._driver.duck.register_filesystem(filesystem)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -20,6 +20,8 @@ _NUMBER_TYPE = re.compile(
     r"u?(tiny|small|big|huge)?int(eger|\d+)?|(decimal\d*|numeric)(\(.*\))?|float\d*|real|double"
 )
 
+# Those of Arrow's S3 errors that may pass.
+S3_FAULT = re.compile("AWS Error (NETWORK_CONNECTION|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL)")
 # For errors that come without an SQLSTATE.
 _LOST = re.compile(r"connection|no such host|time(d )?out|deadline|unavailable|is locked", re.I)
 
@@ -179,6 +181,7 @@ class DuckDB(Dialect):
             record,
         )
         passing = re.match("TransactionContext|Out of Memory|.*: Could not (write|fsync)", start)
+        passing = passing or S3_FAULT.search(start)
         return (UnavailableError if passing else InputError)(start + (cause[0] if cause else ""))
 
 
@@ -320,6 +323,7 @@ class BigQuery(Dialect):
     driver = "bigquery"
     text_type = "string"
     double_type = "float64"
+    list_tables = "select table_schema, table_name from INFORMATION_SCHEMA.TABLES order by 1, 2"
 
     def quote(self, *names: str) -> str:
         return ".".join(self._escaped(name, "`") for name in names)

@@ -46,11 +46,11 @@ class DuckDriver:
             before_sleep=announce,
             reraise=True,
         )
-        self._duck = patiently(_open, location, read_only=bool(location.file) and not write)
+        self.duck = patiently(_open, location, read_only=bool(location.file) and not write)
         self.execute("set session TimeZone = 'UTC'; set enable_progress_bar = false", ())
 
     def read(self, sql: str, parameters: Sequence[object]) -> Generator[pa.RecordBatch]:
-        if (rows := self._duck.sql(sql, params=list(parameters))) is None:
+        if (rows := self.duck.sql(sql, params=list(parameters))) is None:
             yield pa.record_batch({})
             return
         reader = rows.to_arrow_reader()
@@ -58,19 +58,19 @@ class DuckDriver:
         yield from reader
 
     def columns(self, sql: str) -> list[tuple[str, str]]:
-        described = self._duck.execute(f"describe {sql}").fetchall()
+        described = self.duck.execute(f"describe {sql}").fetchall()
         return [(name, type_name.lower()) for name, type_name, *_ in described]
 
     def execute(self, sql: str, parameters: Sequence[object]) -> None:
-        self._duck.execute(sql, list(parameters)).fetchall()
+        self.duck.execute(sql, list(parameters)).fetchall()
 
     def append(self, table: str, frame: pl.DataFrame) -> None:
-        self._duck.register("appended", frame.to_arrow())
+        self.duck.register("appended", frame.to_arrow())
         self.execute(f"insert into {quoted(*table.split('.'))} by name select * from appended", ())
-        self._duck.unregister("appended")
+        self.duck.unregister("appended")
 
     def close(self) -> None:
-        self._duck.close()
+        self.duck.close()
 
 
 def check_is_one_select(sql: str) -> None:

@@ -1,0 +1,77 @@
+"""Parquet on S3, served by moto on loopback."""
+
+import io
+import os
+import socket
+
+import httpx
+import pytest
+from pydantic import ValidationError
+
+from fairsoft.errors import InputError, UnavailableError
+from fairsoft.location import Location
+from fairsoft.sources import read_records
+from tests.audit.harness import Site, night, people
+
+pytestmark = pytest.mark.slow
+PARTS = {f"crm/segment={name}/part.parquet": name for name in "abc"}
+
+
+@pytest.fixture(scope="module")
+def moto(apart, serving, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bucket")
+    with serving(apart("moto[s3]==5.*", "flask", "flask-cors") / "moto_server") as port:
+        endpoint = f"http://127.0.0.1:{port}"
+        with httpx.Client(base_url=endpoint, trust_env=False) as client:
+            client.put("/exports").raise_for_status()
+            client.put("/exports/crm/_SUCCESS").raise_for_status()
+            for key, name in PARTS.items():
+                (folder / key).parent.mkdir(parents=True)
+                people().filter(segment=name).drop("segment").write_parquet(folder / key)
+                client.put(f"/exports/{key}", content=(folder / key).read_bytes())
+            whole = io.BytesIO()
+            people().write_parquet(whole)
+            client.put("/exports/all of it.parquet", content=whole.getvalue())
+        yield endpoint, folder
+
+
+@pytest.fixture
+def site(moto, tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto[0])
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+    return Site(Location(str(tmp_path / "warehouse.duckdb")))
+
+
+def read(site, file):
+    return read_records(site.config(table=None, file=file, features=["x"]), "people", night(1))
+
+
+@pytest.mark.parametrize("place", ["crm", "crm/", "crm/*/*.parquet", "all of it.parquet"])
+def test_the_same_records_as_from_the_disk(site, moto, place):
+    found, local = read(site, f"s3://exports/{place}"), read(site, f"{moto[1]}/crm/*/*.parquet")
+    assert (len(found.keys), found.input_hash) == (600, local.input_hash)
+
+
+def test_it_is_counted_and_its_address_is_stored(site):
+    site.run(table=None, file="s3://exports/crm", store_records=False)
+    run = site.query("select n_rows, config ->> 'file' from fairsoft.runs")
+    assert run.rows() == [(600, "s3://exports/crm")]
+
+
+def test_faults_have_their_causes(site, monkeypatch):
+    for absent in ("s3://exports/none.parquet", "s3://absent/crm"):
+        with pytest.raises(InputError, match="no Parquet file"):
+            read(site, absent)
+    with pytest.raises(ValidationError, match="no login") as caught:
+        read(site, "s3://me:hunter2@exports/crm")
+    assert "hunter2" not in str(caught.value)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(UnavailableError, match="Cannot list"):
+            read(site, "s3://exports/crm")
