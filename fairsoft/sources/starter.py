@@ -51,6 +51,7 @@ def _any_of(words: str) -> re.Pattern[str]:
     return re.compile(rf"\b({'|'.join(words.split())})\b".replace("_", " "))
 
 
+RACES = _any_of("white black asian caucasian hispanic latino african africanamerican")
 # For each kind of protected attribute: words of its column's name, and of its values. Fairlets are
 # built on the first attribute, so the kinds with few and even groups lead.
 PROTECTED_KINDS = {
@@ -62,7 +63,7 @@ PROTECTED_KINDS = {
     "race": (
         _any_of(r"race(code|id|cd|desc|eth\w*)? racial rac\dp raza raca \w*ethni\w* etnia hisp\w*"
                 " latin[oax] caste indigenous minority"),
-        _any_of("white black asian caucasian hispanic latino african africanamerican"),
+        RACES,
     ),
     "age": (_any_of("age[ps]? age(group|grp|band|cat|range) alter edad idade leeftijd"), None),
     "year of birth": (_any_of("birth_?(year|yr) year_(of_)?birth yob geburtsjahr"), None),
@@ -372,7 +373,7 @@ def _choose_segments(samples: list[Sample], segments: list[Sample]) -> None:
     if len(chances) > 1 and not segments:
         totals = pl.DataFrame({s.name: s.numbers for s in chances}).sum_horizontal()
         if ((totals - 1).abs() <= tolerance(len(chances))).all():
-            of_groups = any(PROTECTED_KINDS["race"][1].search(s.words) for s in chances)
+            of_groups = any(RACES.search(s.words) for s in chances)
             for sample in chances:
                 if of_groups:
                     sample.becomes("left out", "looks like the probability of a group")
