@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -19,6 +20,14 @@ PROJECT = {
         {% endfor %}
     """,
 }
+
+
+def test_every_view_is_a_source():
+    definitions = "".join(path.read_text() for path in (SQL / "views").iterdir())
+    views = set(re.findall(r"replace view fairsoft\.(\w+)", definitions))
+    listed = re.findall(r"- name: (\w+)", (SQL / "dbt" / "models" / "sources.yml").read_text())
+    assert "latest_runs" in views
+    assert views - set(listed) == set()
 
 
 @pytest.mark.slow

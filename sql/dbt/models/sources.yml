@@ -16,6 +16,10 @@ sources:
             data_tests: [unique]
       - name: current_runs
         description: The run that counts for each audit and date.
+      - name: verdicts
+        description: Each date's verdict, and since when it has stood.
+      - name: shortfalls
+        description: The cells that warned or failed on each date, and since when.
       - name: latest_metrics
         description: Each model's worst balance and impact ratio for each attribute.
       - name: latest_cluster_metrics
@@ -36,5 +40,7 @@ sources:
         description: The newest sweep of each audit.
       - name: runs
         description: Every attempt, with trials, failures and voided runs.
+      - name: cell_drift
+        description: Each cell's change against earlier nights.
       - name: reasons
         description: Each run's findings in plain words.
