@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fairsoft.errors import InputError
-from fairsoft.inputs import as_responsibilities
+from fairsoft.inputs import as_responsibilities, check_same_index
 from fairsoft.numerics.balance.tilt import entropy
 from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.model import align
@@ -19,7 +19,9 @@ def combine(list_of_tables: Iterable[Any]) -> Floats:
 
     The columns are in the first table's order.
     """
-    tables = [as_responsibilities(table) for table in list_of_tables]
+    given = list(list_of_tables)
+    check_same_index(*given)
+    tables = [as_responsibilities(table) for table in given]
     shapes = sorted({table.shape for table in tables})
     if len(shapes) != 1:
         raise InputError(f"Give at least one table, and all of one shape. The shapes are {shapes}.")

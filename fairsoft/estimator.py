@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import ValidationError
@@ -14,20 +16,20 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fairsoft.errors import InputError
-from fairsoft.inputs import as_attributes
+from fairsoft.inputs import as_attributes, as_features, as_weights, check_same_index
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.blocks import Floats, Ints, map_parallel
+from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import Attribute, intersect
 from fairsoft.numerics.member import Batch, Member, Problem, fit_member
 from fairsoft.numerics.model import average, combine_members
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.settings import Covariance, FairletMethod, Scale, Settings, Solver
-
-FLOAT_TYPES = [np.float64, np.float32]
+from fairsoft.text import counted
 
 
 class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
-    """An ensemble of Gaussian mixtures in which each cluster mirrors the population's groups.
+    """An ensemble of mixtures in which each cluster mirrors the population's groups.
 
     Parameters
     ----------
@@ -49,7 +51,8 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         Members of the ensemble.
     n_init : int
         Restarts in each member. The best is kept.
-    scale : {"standard", "minmax", "none"}
+    scale : {"standard", "minmax", "rank", "none"}
+        "rank" replaces each number by its rank, which tames heavy tails.
     reg_covar : float
         Added to each variance, in scaled units.
     max_iter, tol : int, float
@@ -57,22 +60,32 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     intersections : sequence of sequences of column names or positions
         Columns of `sensitive_features` whose combinations are balanced too.
     min_group_size : int
-        Smaller groups are not constrained.
+        Smaller groups are not constrained, nor is an attribute without two groups this large.
+    categorical_features : sequence of column names or positions, or None
+        Columns of `X` that are categories. Each cluster has a probability for each level.
+    missing_features : {"error", "keep"}
+        "keep" places a record with NaN or None in `X` by what is known of it.
     random_state : int, RandomState or None
 
     Attributes
     ----------
     responsibilities_, blind_responsibilities_ : (records, clusters)
     labels_, blind_labels_ : (records,)
-        With `min_balance` above 0, each combination of groups has its soft mass in each cluster
-        of `labels_`, to within one record. Otherwise a label is the most likely cluster.
+        The likeliest cluster, except for the records that must move for `labels_` to meet
+        `min_balance`, as far as whole records allow.
     uncertainty_ : (records,)
         The entropy of each row of `responsibilities_`, in nats.
     fairlets_ : (runs, records) fairlet ids, or None
+        In a member whose blind fit is fair already, each record is a fairlet of its own.
     fairlet_size_ : int or None
     guaranteed_balance_ : dict from attribute name to bound
+        Only the attributes that were constrained.
     weights_, means_, covariances_ : (runs, clusters, ...)
-        Each member's fair mixture, in the features' own units.
+        Each member's fair mixture of the numeric features, in their own units, or in ranks.
+    probabilities_ : dict from category name to (runs, clusters, levels)
+        Its levels are in `levels_`, a dict by the same names.
+    encoding_ : Encoding
+        How records are read: each number's scale and each category's levels.
     scores_, blind_scores_ : Scores
         The costs of Eqs. 19 to 21, log-likelihood, EM objective and mean squared distance.
     converged_ : bool
@@ -98,6 +111,8 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         tol: float = 1e-3,
         intersections: Sequence[Sequence[str | int]] = (),
         min_group_size: int = 1,
+        categorical_features: Sequence[str | int] | None = None,
+        missing_features: Literal["error", "keep"] = "error",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -115,22 +130,32 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.tol = tol
         self.intersections = intersections
         self.min_group_size = min_group_size
+        self.categorical_features = categorical_features
+        self.missing_features = missing_features
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Cluster `X`. `y` is ignored. Without `sensitive_features`, fair and blind are the same.
 
         `sensitive_features` is one column of groups or several. Records whose group is None or
-        NaN are assigned but not constrained.
+        NaN are assigned but not constrained. With `sample_weight`, the fit and the balance are
+        those of the weighted records.
         """
         settings = self._checked_settings()
-        features = validate_data(self, X, dtype=FLOAT_TYPES)
-        attributes = self._attributes(sensitive_features, len(features))
-        problem = Problem.of(features, attributes, settings, self.min_group_size)
+        if y is not None and sensitive_features is None:
+            _warn("y is ignored, so no balance is guaranteed. Pass groups as sensitive_features=.")
+        features, attributes, weights = self._read(X, sensitive_features, sample_weight, reset=True)
+        problem = Problem.of(features, attributes, settings, self.min_group_size, weights)
+        self._warn_unjudged(problem.batch, attributes, promised={})
+        for caveat in problem.caveats:
+            _warn(caveat)
         members = map_parallel(partial(fit_member, problem), range(settings.n_runs))
         blind, fair = combine_members(problem, members, np.float64).values()
 
-        self._settings, self._encoding = settings, problem.encoding
+        self._settings, self.encoding_ = settings, problem.encoding
+        self._promised = _judged_names(problem.batch, attributes)
         self._mixtures = [member.mixture for member in fair.members]
         self.responsibilities_ = fair.segmentation.responsibilities
         self.blind_responsibilities_ = blind.segmentation.responsibilities
@@ -144,30 +169,46 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.weights_ = np.array([mixture.weights for mixture in mixtures])
         self.means_ = np.array([mixture.means for mixture in mixtures])
         self.covariances_ = np.array([mixture.covariances for mixture in mixtures])
+        categories = problem.encoding.categories
+        ends = np.cumsum([each.width for each in categories], dtype=int)
+        by_category = np.split(np.array([each.probabilities for each in mixtures]), ends, axis=2)
+        self.levels_ = {each.name: each.slot_names for each in categories}
+        self.probabilities_ = dict(zip(self.levels_, by_category, strict=False))
         self.n_iter_ = max(member.n_iter for member in fair.members)
         self.converged_ = blind.converged and fair.converged
         if not self.converged_:
             _warn_unconverged("Raise max_iter, tol or reg_covar, or lower min_balance.")
         return self
 
-    def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
+    def predict_proba(
+        self, X: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Floats:
         """Responsibilities of new records, (records, clusters).
 
         With `sensitive_features` the batch as a whole meets `min_balance`, so a record's answer
         depends on the others. Without, the fair mixtures alone answer.
         """
-        return self._place(X, sensitive_features).responsibilities
+        return self._place(X, sensitive_features, sample_weight).responsibilities
 
-    def predict(self, X: Any, *, sensitive_features: Any = None) -> Ints:
+    def predict(self, X: Any, *, sensitive_features: Any = None, sample_weight: Any = None) -> Ints:
         """Labels of new records, derived from `predict_proba` as `labels_` are."""
-        return self._place(X, sensitive_features).labels
+        return self._place(X, sensitive_features, sample_weight).labels
 
-    def _place(self, X: Any, sensitive_features: Any) -> Segmentation:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing_features == "keep"
+        return tags
+
+    def _place(self, X: Any, sensitive_features: Any, sample_weight: Any) -> Segmentation:
         check_is_fitted(self, "responsibilities_")
-        features = validate_data(self, X, dtype=FLOAT_TYPES, reset=False)
-        attributes = self._attributes(sensitive_features, len(features))
+        features, attributes, weights = self._read(
+            X, sensitive_features, sample_weight, reset=False
+        )
         settings = self._settings
-        batch = Batch.of(features, attributes, self._encoding, settings, self.min_group_size)
+        batch = Batch.of(
+            features, attributes, self.encoding_, settings, self.min_group_size, weights
+        )
+        self._warn_unjudged(batch, attributes, self._promised)
         placements = [
             Placement.promised(mixture, settings.covariance, batch.records, batch.promise)
             for mixture in self._mixtures
@@ -175,7 +216,52 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if any(placement.tilt and not placement.tilt.nearest for placement in placements):
             _warn_unconverged("Lower min_balance or raise reg_covar.")
         orders = np.tile(np.arange(settings.n_clusters), (len(placements), 1))
-        return average(batch, placements, orders, np.float64)[0]
+        return average(batch, placements, orders, np.float64, fair=True)[0]
+
+    def _read(
+        self, X: Any, sensitive_features: Any, sample_weight: Any, *, reset: bool
+    ) -> tuple[Features, list[Attribute], Floats | None]:
+        check_same_index(X, sensitive_features, sample_weight)
+        if is_frame := hasattr(X, "columns"):
+            self._check_columns(X, reset=reset)
+        categorical = self.categorical_features if reset else self._categorical
+        features = as_features(X, categorical, self.missing_features)
+        if not is_frame:
+            self._check_columns(features.values, reset=reset)
+        if reset:  # Later tables are read by position, so that an array can follow a frame.
+            self._names = features.names
+            self._categorical = [i for i, own in enumerate(features.levels) if own is not None]
+        attributes = self._attributes(sensitive_features, len(features))
+        return (
+            replace(features, names=self._names),
+            attributes,
+            as_weights(sample_weight, len(features)),
+        )
+
+    def _check_columns(self, X: Any, *, reset: bool) -> None:
+        try:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    def _warn_unjudged(
+        self, batch: Batch, attributes: Sequence[Attribute], promised: dict[str, set[str]]
+    ) -> None:
+        """Of an attribute with nothing to balance, and of `promised` groups now too small."""
+        if not self.min_balance and self.fairlets == "none":
+            return
+        judged, least = _judged_names(batch, attributes), counted(self.min_group_size)
+        for name, groups in ((each.name, each.groups) for each in attributes):
+            if not judged[name]:
+                _warn(
+                    f"Attribute {name!r} has no two groups of {least} or more (min_group_size), so "
+                    "no balance is guaranteed for it."
+                )
+            elif lost := promised.get(name, set()).intersection(groups) - judged[name]:
+                _warn(
+                    f"Attribute {name!r} has under {least} (min_group_size) of {sorted(lost)} in "
+                    "this batch, so no balance is guaranteed for them."
+                )
 
     def _checked_settings(self) -> Settings:
         values = {name: getattr(self, name) for name in Settings.model_fields}
@@ -202,8 +288,20 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _fairlet_ids(problem: Problem, members: Sequence[Member]) -> Ints | None:
-    runs = [fairlets.ids for m in members if (fairlets := m.fair.placement.fairlets)]
-    return np.array(runs)[:, problem.batch.order.argsort()] if runs else None
+    if not problem.sides:
+        return None
+    places = problem.batch.order.argsort()
+    runs = (member.fair.placement.fairlets for member in members)
+    return np.array([own.ids[places] if own else np.arange(len(places)) for own in runs], np.int32)
+
+
+def _judged_names(batch: Batch, attributes: Sequence[Attribute]) -> dict[str, set[str]]:
+    pairs = zip(attributes, batch.promise.judged, strict=True)
+    return {attribute.name: set(compress(attribute.groups, judged)) for attribute, judged in pairs}
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UserWarning, stacklevel=3)
 
 
 def _warn_unconverged(remedy: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairsoft.errors import InputError
-from fairsoft.inputs import as_attributes, as_labels, as_responsibilities
+from fairsoft.inputs import as_attributes, as_labels, as_responsibilities, check_same_index
 from fairsoft.numerics.fairness import Fairness, hard_mass, soft_mass, summarise
 
 __all__ = ["entropy_ratio", "impact_ratio", "soft_balance", "soft_entropy"]
@@ -40,6 +40,7 @@ def impact_ratio(responsibilities_or_labels: Any, groups: Any) -> float:
 
 
 def _fairness(clustering: Any, groups: Any) -> list[Fairness]:
+    check_same_index(clustering, groups)
     attributes = as_attributes(groups, len(clustering))
     if not attributes or not all(attribute.groups for attribute in attributes):
         raise InputError("No record has a known group, so there is nothing to measure.")

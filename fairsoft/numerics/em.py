@@ -1,23 +1,38 @@
-"""Expectation-maximisation on weighted units, blind or under the balance promise."""
+"""Expectation-maximisation on weighted units, blind or under the balance promise, and its start."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
-from sklearn.cluster import kmeans_plusplus
+from scipy.special import entr
 
 from fairsoft.numerics.balance.constraints import Promise
 from fairsoft.numerics.balance.projection import Dual, Search
 from fairsoft.numerics.balance.tilt import shifted, softmax, tiltable_log_odds
 from fairsoft.numerics.blocks import CHUNK_ROWS, Floats, map_chunks, sum_chunks
-from fairsoft.numerics.mixture import Family, Mixture, monomials, n_monomials
+from fairsoft.numerics.mixture import Family, Mixture, Terms
 from fairsoft.numerics.units import Units
 from fairsoft.settings import Settings
 
-SEEDING_STEPS = 10
 # The next step corrects what is left, and the projection after the last step is exact.
 STEP_TOLERANCE = 1e-2
 STEP_PASSES = 20
-CHUNK_MONOMIALS = 2**19  # 4 MB
+CHUNK_TERMS = 2**19  # 4 MB
+KEPT_TERMS = 2**23  # 64 MB
+
+# Trials are short fits on few units. After each round of steps, the better half goes on.
+TRIALS = 16
+TRIAL_ROUNDS = 4, 8, 12, 16
+TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER = 1_500, 50
+# With fewer units than this for each parameter, full covariances would win by fitting noise.
+TRIAL_UNITS_PER_PARAMETER = 3
+# k-means leaves levels out of clusters, and EM would be slow to bring them back.
+START_SMOOTHING = 0.1
+KMEANS_STEPS = 4
+KMEANS_DRAWS = 3
+BIN_WIDTH = 1 / 8  # deviations
+MOST_LUMPINESS, MOST_POWER = 2.0, 4.0
 
 
 @dataclass(frozen=True)
@@ -31,25 +46,6 @@ class Optimum:
     search: Search | None  # where the last projection ended
 
 
-def seed_mixture(
-    units: Units, family: Family, n_clusters: int, rng: np.random.Generator
-) -> Mixture:
-    """k-means++, a few k-means steps, then each cluster's own shape."""
-    # With fewer distinct points than clusters, some clusters start alike and share their points.
-    padded = np.resize(np.arange(len(units)), max(len(units), n_clusters))
-    means, _ = kmeans_plusplus(
-        units.points[padded],
-        n_clusters,
-        sample_weight=units.weights[padded],
-        random_state=int(rng.integers(2**32)),
-    )
-    mixture = Mixture.spherical(means, family.kmeans_variances)
-    for step_family in [replace(family, covariance="kmeans")] * SEEDING_STEPS + [family]:
-        _, moments = _expect(units, mixture, step_family)
-        mixture = step_family.maximise(moments)
-    return mixture
-
-
 def fit_mixture(
     units: Units,
     mixture: Mixture,
@@ -59,12 +55,12 @@ def fit_mixture(
 ) -> Optimum:
     """EM from `mixture`. Under a promise, its expectation step is the projection onto that."""
     dual = Dual(units, promise, settings.n_clusters) if promise else None
-    search, previous = None, -np.inf
+    terms, search, previous = _terms(units, family), None, -np.inf
     for n_iter in range(1, settings.max_iter + 1):
         if dual:
-            objective, moments, search = _expect_balanced(dual, mixture, family, search)
+            objective, moments, search = _expect_balanced(dual, terms, mixture, family, search)
         else:
-            objective, moments = _expect(units, mixture, family)
+            (objective,), moments = _expect(units, terms, mixture, family)
         mixture = family.maximise(moments)
         if abs(objective - previous) < settings.tol:
             return Optimum(mixture, objective, n_iter, True, search)
@@ -72,45 +68,145 @@ def fit_mixture(
     return Optimum(mixture, objective, settings.max_iter, False, search)
 
 
-def _chunk_rows(n_features: int, diagonal: bool) -> int:
-    return int(np.clip(CHUNK_MONOMIALS // n_monomials(n_features, diagonal), 256, CHUNK_ROWS))
+def seed_mixture(
+    units: Units, family: Family, n_clusters: int, rng: np.random.Generator
+) -> Mixture:
+    """The best of several trials, each started by k-means on randomly weighted features.
+
+    Scaling stretches noise as wide as the features that hold the clusters, so plain k-means often
+    cuts across it, and EM stays there. The trials run as one mixture, in which component k of
+    trial t is number k * trials + t.
+    """
+    units = units.sketch(max(TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER * n_clusters), rng)
+    simple = replace(family, covariance="diag") if family.covariance == "full" else family
+    if len(units) < TRIAL_UNITS_PER_PARAMETER * n_clusters * (family.n_terms - len(family.shares)):
+        family = simple
+    table = _kmeans(units, family, n_clusters, rng) * units.weights
+    moments = simple.moments(simple.terms(units.points), table, None)
+    mixture = replace(simple, smoothing=START_SMOOTHING).maximise(moments)
+
+    terms, n_trials = _terms(units, family), TRIALS
+    for n_steps in TRIAL_ROUNDS:
+        for _ in range(n_steps):
+            objectives, moments = _expect(units, terms, mixture, family, n_trials)
+            mixture = family.maximise(moments)
+        # Trials that reach one optimum differ by rounding, which must not choose between them.
+        better = (objectives.max() - objectives).round(6).argsort(kind="stable")[: n_trials // 2]
+        components = np.arange(len(moments)).reshape(n_clusters, n_trials)[:, better].ravel()
+        mixture, n_trials = family.maximise(moments[components]), len(better)
+    return mixture
 
 
-def _expect(units: Units, mixture: Mixture, family: Family) -> tuple[float, Floats]:
-    """The mean log-likelihood, and each cluster's sums of monomials."""
+def _kmeans(units: Units, family: Family, n_clusters: int, rng: np.random.Generator) -> Floats:
+    """Each trial's clusters as rows of 0 and 1, from k-means++ and a few steps on what is known."""
+    known = np.isfinite(units.points).astype(np.float64)
+    points, weights = np.nan_to_num(units.points), units.weights
+    filled = np.where(known, points, np.r_[np.zeros(len(family.floor)), family.shares])
 
-    def visit(rows: slice) -> tuple[float, Floats]:
-        points, weights = units.points[rows], units.weights[rows]
-        terms = monomials(points, family.diagonal)
-        shared = mixture.diagonal == family.diagonal
-        log_joint = mixture.coefficients @ terms if shared else mixture.log_joint(points)
-        table, log_totals = softmax(log_joint)
-        return float(weights @ log_totals), (table * weights) @ terms.T
+    scales = _emphases(units, family, rng)
+    squares = scales @ (points**2).T
 
-    size = _chunk_rows(units.points.shape[1], family.diagonal)
-    total, moments = sum_chunks(visit, len(units), size)
-    return total / units.cell_weights.sum(), moments
+    def distances(centres: Floats) -> Floats:
+        """From (centres, trials, width) to (centres, trials, units)."""
+        flat = (-1, points.shape[1])
+        cross = (scales * centres**2).reshape(flat) @ known.T
+        cross -= (2 * scales * centres).reshape(flat) @ points.T
+        return np.asarray(cross.reshape(len(centres), TRIALS, -1) + squares)
+
+    trials, centres = np.arange(TRIALS), np.empty((n_clusters, *scales.shape))
+    nearest = np.full(squares.shape, np.inf)
+    for cluster in range(n_clusters):
+        chances = ((nearest if cluster else np.ones(squares.shape)) * weights).cumsum(axis=1)
+        targets = rng.random((KMEANS_DRAWS, TRIALS, 1)) * chances[:, -1:]
+        drawn = filled[(chances < targets).sum(axis=2)]
+        reached = distances(drawn).clip(0, nearest)
+        best = (reached @ weights).astype(np.float32).argmin(axis=0) if cluster else 0
+        centres[cluster], nearest = drawn[best, trials], reached[best, trials]
+
+    for _ in range(KMEANS_STEPS):
+        away = distances(centres)
+        # With fewer distinct points than clusters, some clusters are alike and share their points.
+        ties = away <= away.min(axis=0) + 1e-9 * (squares @ weights / weights.sum())[:, None]
+        table = (ties / ties.sum(axis=0)).reshape(-1, len(points))
+        mass = (table @ (known * weights[:, None])).reshape(centres.shape)
+        sums = (table @ (points * weights[:, None])).reshape(centres.shape)
+        np.divide(sums, mass, out=centres, where=mass > 0)
+    return np.asarray(table)
+
+
+def _emphases(units: Units, family: Family, rng: np.random.Generator) -> Floats:
+    """Each trial's weight of each column, (trials, width).
+
+    The first trial is plain. Each later one leans more on a few features, drawn at random but
+    with a preference for lumpy ones. A number's lumpiness is its variance over that of a normal
+    distribution with the same entropy, which is about 2 for well-parted clusters.
+    """
+    widths = np.r_[np.ones(len(family.floor), dtype=int), family.widths]
+    lumpiness = np.ones(len(widths))
+    for position in np.flatnonzero(family.variances):
+        scores = units.points[:, position] / np.sqrt(family.variances[position])
+        known = np.isfinite(scores)
+        bins = np.unique(np.rint(scores[known] / BIN_WIDTH), return_inverse=True)[1]
+        if len(mass := np.bincount(bins, units.weights[known])):
+            spread = np.exp(entr(mass / mass.sum()).sum()) * BIN_WIDTH
+            lumpiness[position] = min(2 * np.pi * np.e / spread**2, MOST_LUMPINESS)
+    draws = lumpiness**2 * rng.exponential(size=(TRIALS, len(widths)))
+    return np.asarray(draws ** np.linspace(0, MOST_POWER, TRIALS)[:, None]).repeat(widths, axis=1)
+
+
+def _chunk_rows(family: Family) -> int:
+    return int(np.clip(CHUNK_TERMS // family.n_terms, 256, CHUNK_ROWS))
+
+
+def _terms(units: Units, family: Family) -> Callable[[int, int], Terms]:
+    """The terms of a range of units, kept from step to step if there is room."""
+
+    def terms(start: int, stop: int) -> Terms:
+        return family.terms(units.points[start:stop])
+
+    return cache(terms) if len(units) * family.n_terms <= KEPT_TERMS else terms
+
+
+def _expect(
+    units: Units,
+    terms: Callable[[int, int], Terms],
+    mixture: Mixture,
+    family: Family,
+    n_trials: int = 1,
+) -> tuple[Floats, Floats]:
+    """Each trial's mean log-likelihood, and each component's moments."""
+
+    def visit(rows: slice) -> tuple[Floats, Floats]:
+        own, weights = terms(rows.start, rows.stop), units.weights[rows]
+        table, log_totals = softmax(mixture.log_joint_of(own).reshape(-1, n_trials * len(weights)))
+        table = table.reshape(-1, len(weights))
+        table *= weights
+        return log_totals.reshape(n_trials, -1) @ weights, family.moments(own, table, mixture)
+
+    totals, moments = sum_chunks(visit, len(units), _chunk_rows(family))
+    return totals / units.cell_weights.sum(), moments
 
 
 def _expect_balanced(
-    dual: Dual, mixture: Mixture, family: Family, search: Search | None
+    dual: Dual,
+    terms: Callable[[int, int], Terms],
+    mixture: Mixture,
+    family: Family,
+    search: Search | None,
 ) -> tuple[float, Floats, Search]:
-    units = dual.units
-    size = _chunk_rows(units.points.shape[1], family.diagonal)
-    log_odds = np.hstack(
-        map_chunks(
-            lambda rows: tiltable_log_odds(
-                mixture.log_joint(units.points[rows]), family.covariance
-            ),
-            len(units),
-            size,
-        )
-    )
+    units, size = dual.units, _chunk_rows(family)
+
+    def tiltable(rows: slice) -> Floats:
+        log_joint = mixture.log_joint_of(terms(rows.start, rows.stop))
+        return tiltable_log_odds(log_joint, family.covariance)
+
+    log_odds = np.hstack(map_chunks(tiltable, len(units), size))
     best, search = dual.solve(lambda rows: log_odds[:, rows], search, STEP_TOLERANCE, STEP_PASSES)
 
     def visit(rows: slice) -> tuple[Floats]:
         table, _ = softmax(shifted(log_odds[:, rows], best.offsets, units.cells[rows]))
-        return ((table * units.weights[rows]) @ monomials(units.points[rows], family.diagonal).T,)
+        table *= units.weights[rows]
+        return (family.moments(terms(rows.start, rows.stop), table, mixture),)
 
     (moments,) = sum_chunks(visit, len(units), size)
     return best.value, moments, search

@@ -218,6 +218,37 @@ class Encoding(BaseModel):
         )
 
 
+@dataclass(frozen=True)
+class Scatter:
+    """The sums that tell how far points lie from their clusters' means. They add."""
+
+    mass: Floats  # (clusters, width) of the known values
+    sums: Floats  # (clusters, width)
+    squares: Floats  # (width,)
+
+    @classmethod
+    def of(cls, points: Floats, table: Floats) -> Self:
+        """`table` is (clusters, points): responsibilities times weights."""
+        missing = np.isnan(points)
+        if missing.any():
+            mass, points = table @ ~missing, np.where(missing, 0, points)
+        else:
+            mass = table.sum(axis=1, keepdims=True).repeat(points.shape[1], axis=1)
+        return cls(mass, table @ points, table.sum(axis=0) @ points**2)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.mass + other.mass, self.sums + other.sums, self.squares + other.squares
+        )
+
+    @property
+    def squared_distance(self) -> float:
+        """The mean over records. Each column's part is its mean over the records that have it."""
+        between = (self.sums**2 / np.where(self.mass > 0, self.mass, np.inf)).sum(axis=0)
+        mass = self.mass.sum(axis=0)
+        return float((np.maximum(self.squares - between, 0)[mass > 0] / mass[mass > 0]).sum())
+
+
 def is_constant(low: float, high: float, precision: float = float(np.finfo(float).eps)) -> bool:
     """Whether a column's extremes differ by rounding at most, as 0.3 and 0.1 + 0.2 do."""
     return high - low <= ROUNDING_UNITS * precision * max(-low, high)

@@ -7,23 +7,28 @@ from typing import Self
 import numpy as np
 
 from fairsoft.errors import InputError
-from fairsoft.limits import MAX_FEATURES, MAX_GROUP_CLUSTER_PAIRS
+from fairsoft.limits import MAX_FEATURES, MAX_GROUP_CLUSTER_PAIRS, MAX_LEVELS
 from fairsoft.numerics.balance.constraints import Promise
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.balance.tilt import entropy, softmax
 from fairsoft.numerics.blocks import Floats, Ints, map_chunks, map_parallel, serial_blas, sum_chunks
 from fairsoft.numerics.em import Optimum, fit_mixture, seed_mixture
-from fairsoft.numerics.encoding import Encoding, Features
-from fairsoft.numerics.fairlets.decomposition import Sides, decompose, fairlet_cost
-from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.mixture import Family, Mixture, n_monomials
-from fairsoft.numerics.units import Fairlets, Units, record_cells
+from fairsoft.numerics.encoding import Encoding, Features, Scatter
+from fairsoft.numerics.fairlets.decomposition import Sides, decompose
+from fairsoft.numerics.groups import Attribute, judged_groups
+from fairsoft.numerics.mixture import Family, Mixture
+from fairsoft.numerics.units import Units, record_cells
 from fairsoft.settings import Settings
 
 # EM sees a sample of this size, or more for a mixture with many parameters. Fitting p parameters
 # to n points loses about p / 2n of log-likelihood, which this keeps under 0.005.
 SAMPLE_UNITS = 50_000
 SAMPLE_PER_PARAMETER = 100
+
+UNWEIGHTED_PAIRING = (
+    "Fairlets pair records one for one, whatever their weights. The fit and min_balance honour the "
+    'weights; fairlets="none" honours them throughout.'
+)
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,18 @@ class Batch:
     @classmethod
     def of(
         cls,
-        features: Floats,
+        features: Features,
         attributes: Sequence[Attribute],
         encoding: Encoding,
         settings: Settings,
         min_group_size: int,
+        weights: Floats | None = None,
+        counts: Floats | None = None,
     ) -> Self:
-        judged = [attribute.counts >= min_group_size for attribute in attributes]
+        """A row stands for its count of records, and sampling weights say how much each matters."""
+        present = counts if counts is not None else None if weights is None else weights > 0
+        sizes = [np.bincount(a.codes + 1, present, len(a.groups) + 1)[1:] for a in attributes]
+        judged = [judged_groups(each, max(min_group_size, 1)) for each in sizes]
         promise = Promise(settings.min_balance, judged)
         n_groups = sum(map(len, judged))
         if promise.binds and n_groups * settings.n_clusters > MAX_GROUP_CLUSTER_PAIRS:
@@ -56,18 +66,23 @@ class Batch:
         cells, composition = record_cells(attributes, len(features))
         # MAX_CELLS fits 16 bits, for which NumPy's stable sort is linear.
         order = cells.astype(np.uint16).argsort(kind="stable").astype(np.int32)
-        points = np.empty(features.shape)
+        points = np.empty((len(features), encoding.width))
 
         def fill(rows: slice) -> None:
-            points[rows] = encoding.apply(Features.of_numbers(features[order[rows]]))
+            points[rows] = encoding.apply(features[order[rows]])
 
         map_chunks(fill, len(points))
-        records = Units(points, np.ones(len(points)), cells[order], composition)
+        own = _row_weights(weights, counts)
+        records = Units(
+            points, np.ones(len(points)) if own is None else own[order], cells[order], composition
+        )
         return cls(records, order, tuple(attribute.name for attribute in attributes), promise)
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One table made ready for fitting: checked, encoded and sorted by cell."""
+
     batch: Batch
     settings: Settings
     encoding: Encoding
@@ -77,49 +92,85 @@ class Problem:
     @classmethod
     def of(
         cls,
-        features: Floats,
+        features: Features,
         attributes: Sequence[Attribute],
         settings: Settings,
         min_group_size: int = 1,
+        weights: Floats | None = None,
+        counts: Floats | None = None,
     ) -> Self:
-        """Refuse what cannot be fitted. `features` is (records, features) and finite."""
-        _check_features(features, settings.n_clusters)
-        encoding = Encoding.fit(Features.of_numbers(features), settings.scale)
-        batch = Batch.of(features, attributes, encoding, settings, min_group_size)
-        family = Family.of(batch.records.points, settings.covariance, settings.reg_covar)
+        """Refuse what cannot be fitted."""
+        if len(features.names) > MAX_FEATURES:
+            raise InputError(
+                f"There are {len(features.names):,} features; the limit is {MAX_FEATURES}. Choose "
+                "the ones that the segmentation rests on."
+            )
+        encoding = Encoding.fit(features, settings.scale, _row_weights(weights, counts))
+        if (n_slots := encoding.width - len(encoding.numbers)) > MAX_LEVELS:
+            raise InputError(
+                f"The categories have {n_slots:,} common levels in all; the limit is "
+                f"{MAX_LEVELS:,}. Merge levels, or leave a category out."
+            )
+        batch = Batch.of(features, attributes, encoding, settings, min_group_size, weights, counts)
+        records = batch.records
+        _check_distinct(records.points, settings.n_clusters)
+        family = Family.of(
+            records.points, records.weights, encoding, settings.covariance, settings.reg_covar
+        )
         sides = None
         if attributes:
             sides = Sides.of(attributes[0], batch.promise.judged[0], batch.order, settings)
+        if sides and np.ptp(records.weights):
+            if not settings.min_balance:
+                raise InputError(
+                    "Fairlets alone promise no balance for weighted records. Set min_balance above "
+                    '0, or fairlets="none".'
+                )
+            sides = replace(sides, balance=0.0)
         return cls(batch, settings, encoding, family, sides)
 
     @property
     def guaranteed_balance(self) -> dict[str, float]:
-        bounds = dict.fromkeys(self.batch.attribute_names, self.settings.min_balance)
+        """For each attribute with judged groups."""
+        names, judged = self.batch.attribute_names, self.batch.promise.judged
+        bounds = {
+            name: self.settings.min_balance
+            for name, own in zip(names, judged, strict=True)
+            if own.any()
+        }
         if self.sides:
-            first = self.batch.attribute_names[0]
-            bounds[first] = max(bounds[first], self.sides.balance)
+            bounds[names[0]] = max(bounds[names[0]], self.sides.balance)
         return bounds
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        return (UNWEIGHTED_PAIRING,) if self.sides and np.ptp(self.batch.records.weights) else ()
 
-def _check_features(features: Floats, n_clusters: int) -> None:
-    if features.shape[1] > MAX_FEATURES:
-        raise InputError(
-            f"There are {features.shape[1]:,} features; the limit is {MAX_FEATURES}. Choose the "
-            "ones that the segmentation rests on."
-        )
+
+def _row_weights(weights: Floats | None, counts: Floats | None) -> Floats | None:
+    """Scaled to sum to the number of records, so that the unit of a weight does not matter."""
+    if weights is None:
+        return None if counts is None else counts.astype(np.float64)
+    counts = np.ones(len(weights)) if counts is None else counts
+    own = weights / weights.max() * counts
+    return np.asarray(own * (counts.sum() / own.sum()))
+
+
+def _check_distinct(points: Floats, n_clusters: int) -> None:
     # The first rows nearly always settle it, without sorting the table.
-    for rows in features[: 20 * n_clusters], features:
-        if (n_distinct := len(np.unique(rows, axis=0))) >= n_clusters:
+    for rows in points[: 20 * n_clusters], points:
+        distinct = np.unique(np.where(np.isnan(rows), np.inf, rows), axis=0)
+        if len(distinct) >= n_clusters and points.size:
             return
     raise InputError(
-        f"{n_clusters} clusters were asked for, but the records have only {n_distinct} distinct "
+        f"{n_clusters} clusters were asked for, but the records have only {len(distinct)} distinct "
         "points. Use fewer clusters or more features."
     )
 
 
 @dataclass(frozen=True)
 class Scores:
-    """How well one member fits the records, on the scaled features."""
+    """How well one member fits the records, on the encoded features."""
 
     mixture_cost: float  # Eq. 20, summed over records, or over their fairlets' centres
     fairlet_cost: float  # Eq. 19, summed over records; 0 without fairlets
@@ -173,12 +224,14 @@ def fit_member(problem: Problem, index: int) -> Member:
     blind = _measured(best, Placement(best.mixture, settings.covariance), batch)
     if not problem.sides and not promise.binds:
         return Member(blind, blind)
+    if promise.binds:
+        strictest = replace(promise, min_balance=max(problem.guaranteed_balance.values()))
+        if strictest.is_kept(np.vstack(list(blind.masses.values())), records):
+            return Member(blind, blind)  # Fairness asks nobody to move.
 
     fairlets, cost = None, 0.0
     if problem.sides:
-        ids, centres = decompose(records.points, problem.sides, blind.mixture, settings, rng)
-        cost = fairlet_cost(blind.mixture, records.points, centres[ids])
-        fairlets = Fairlets.of(records, ids, centres)
+        fairlets, cost = decompose(records, problem.sides, blind.mixture, settings, rng)
         if settings.refit:
             sample, optima = _restarts(problem, fairlets.centres, rng)
     if promise.binds and settings.refit:
@@ -198,7 +251,7 @@ def _restarts(
 ) -> tuple[Units, list[Optimum]]:
     """A sample of the units, and `n_init` unconstrained fits to it."""
     settings, family = problem.settings, problem.family
-    parameters = settings.n_clusters * n_monomials(units.points.shape[1], family.diagonal)
+    parameters = settings.n_clusters * family.n_terms
     sample = units.sample(max(SAMPLE_UNITS, SAMPLE_PER_PARAMETER * parameters), rng).merged()
 
     def restart(own_rng: np.random.Generator) -> Optimum:
@@ -224,32 +277,20 @@ def score(placement: Placement, records: Units) -> tuple[Scores, Floats]:
     """The scores, and each group's mass in each cluster, (groups of all attributes, clusters)."""
     mixture = placement.mixture
 
-    def visit(rows: slice) -> tuple[float, float, float, Floats, Floats]:
-        points, cells = records.points[rows], records.cells[rows]
-        table, log_joint = placement.place(records, rows)
-        cost = float(np.vdot(table, mixture.mahalanobis(log_joint)))
+    def visit(rows: slice) -> tuple[float, float, float, Floats, Scatter]:
+        points, weights = records.points[rows], records.weights[rows]
+        table, deciding, log_joint = placement.place(records, rows)
+        weighted = table * weights
+        cost = float(np.vdot(weighted, mixture.mahalanobis(deciding, log_joint)))
         if placement.fairlets:
             log_joint = mixture.log_joint(points)
-        likelihood = objective = softmax(log_joint)[1].sum()
+        likelihood = objective = float(weights @ softmax(log_joint)[1])
         if placement.tilt or placement.fairlets:
-            objective = np.vdot(table, log_joint) + entropy(table).sum()
-        starts = np.flatnonzero(np.diff(cells, prepend=-1))
-        cell_mass = np.zeros((records.composition.shape[0], len(table)))
-        cell_mass[cells[starts]] = np.add.reduceat(table, starts, axis=1).T
-        return cost, likelihood, objective, cell_mass, table @ points
+            objective = float(np.vdot(weighted, log_joint) + weights @ entropy(table))
+        mass = records.cell_masses(table, rows)
+        return cost, likelihood, objective, mass, Scatter.of(points, weighted)
 
-    cost, likelihood, objective, cell_mass, sums = sum_chunks(visit, len(records))
-    scores = Scores(
-        mixture_cost=float(cost),
-        fairlet_cost=0.0,
-        log_likelihood=float(likelihood / len(records)),
-        objective=float(objective / len(records)),
-        squared_distance=squared_distance(records.points, cell_mass.sum(axis=0), sums),
-    )
+    cost, likelihood, objective, cell_mass, scatter = sum_chunks(visit, len(records))
+    total = float(records.cell_weights.sum())
+    scores = Scores(cost, 0.0, likelihood / total, objective / total, scatter.squared_distance)
     return scores, records.composition.T @ cell_mass
-
-
-def squared_distance(points: Floats, mass: Floats, sums: Floats) -> float:
-    """The mean squared distance to the cluster means: all the scatter, less that between them."""
-    between = ((sums**2).sum(axis=1)[mass > 0] / mass[mass > 0]).sum()
-    return max(float(np.einsum("ij,ij->", points, points) - between), 0.0) / len(points)

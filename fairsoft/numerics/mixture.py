@@ -1,38 +1,83 @@
-"""A Gaussian mixture: its densities, and its parameters from weighted moments.
+"""A mixture in which each component is Gaussian in the numbers and categorical in each category.
 
-A log-density is linear in the monomials (1, x_i, x_i x_j) of a point, and so are the moments.
-Each step of EM is therefore one matrix product for a chunk of points. That is accurate because
-points are centred and variances have a floor.
+A log-density is linear in a point's monomials (1, x_i, x_i x_j) and its slots, and so are the
+moments. Each step of EM is therefore a matrix product for a chunk of points. That is accurate
+because points are centred and variances have a floor. What is missing is integrated out.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
 
-from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.blocks import Floats, Ints, map_chunks
+from fairsoft.numerics.encoding import Encoding
+from fairsoft.numerics.gaps import Gaps
 from fairsoft.settings import Covariance
 
 # The "kmeans" log-odds are -|x - mean|² over this share of the mean variance of a feature.
 KMEANS_TEMPERATURE = 0.05
+# This share of a component's levels is spread as in the whole table, so that none is impossible.
+SMOOTHING = 1e-3
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A chunk of points in the form that a mixture is linear in. What is missing is 0."""
+
+    monomials: Floats  # (monomials, points) 1, then each x_i, then each x_i x_j of `_pairs`
+    slots: Floats  # (points, slots)
+    gaps: Gaps | None
+    diagonal: bool
+
+    @classmethod
+    def of(cls, points: Floats, n_numbers: int, diagonal: bool) -> Self:
+        numbers, slots = points[:, :n_numbers], points[:, n_numbers:]
+        gaps = Gaps.of(numbers)
+        terms = np.empty((n_monomials(n_numbers, diagonal), len(points)))
+        terms[0] = 1
+        columns, products = terms[1 : 1 + n_numbers], terms[1 + n_numbers :]
+        columns[:] = numbers.T
+        if gaps:
+            columns[:, gaps.rows] = gaps.values.T
+        if diagonal:
+            np.square(columns, out=products)
+        else:
+            for i in range(n_numbers):
+                np.multiply(columns[i], columns[i:], out=products[: n_numbers - i])
+                products = products[n_numbers - i :]
+        return cls(terms, np.fmax(slots, 0), gaps, diagonal)
 
 
 @dataclass(frozen=True)
 class Mixture:
     weights: Floats  # (clusters,)
-    means: Floats  # (clusters, features)
-    covariances: Floats  # (clusters, features, features)
+    means: Floats  # (clusters, numbers)
+    covariances: Floats  # (clusters, numbers, numbers)
+    probabilities: Floats  # (clusters, slots); those of one category sum to 1
+    # The power of the probabilities. "kmeans" sharpens the categories as much as the numbers.
+    sharpness: float = 1.0
+
+    @classmethod
+    def gaussian(cls, weights: Floats, means: Floats, covariances: Floats) -> Self:
+        return cls(weights, means, covariances, np.empty((len(weights), 0)))
 
     @classmethod
     def spherical(cls, means: Floats, variances: Floats) -> Self:
         """Equally likely components that share one diagonal covariance."""
         n_clusters = len(means)
         covariances = np.tile(np.diag(variances), (n_clusters, 1, 1))
-        return cls(np.full(n_clusters, 1 / n_clusters), means, covariances)
+        return cls.gaussian(np.full(n_clusters, 1 / n_clusters), means, covariances)
 
     def reordered(self, order: Ints) -> Self:
-        return type(self)(self.weights[order], self.means[order], self.covariances[order])
+        parts = self.weights, self.means, self.covariances, self.probabilities
+        weights, means, covariances, probabilities = (part[order] for part in parts)
+        return type(self)(weights, means, covariances, probabilities, self.sharpness)
+
+    @property
+    def n_numbers(self) -> int:
+        return int(self.means.shape[1])
 
     @cached_property
     def diagonal(self) -> bool:
@@ -41,94 +86,171 @@ class Mixture:
     @cached_property
     def whiteners(self) -> Floats:
         """Inverse Cholesky factors W, so that WᵀW is each component's inverse covariance."""
+        if self.diagonal:
+            return np.asarray(np.eye(self.n_numbers) / np.sqrt(self._variances)[:, None])
         return np.linalg.inv(np.linalg.cholesky(self.covariances))
 
     @cached_property
     def precisions(self) -> Floats:
+        if self.diagonal:
+            return self.whiteners**2
         return self.whiteners.transpose(0, 2, 1) @ self.whiteners
 
     @cached_property
-    def log_peaks(self) -> Floats:
-        """Each component's weighted log-density at its own mean, (clusters,)."""
-        log_scale = np.log(np.diagonal(self.whiteners, axis1=1, axis2=2)).sum(axis=1)
-        return np.asarray(
-            np.log(self.weights) + log_scale - self.means.shape[1] / 2 * np.log(2 * np.pi)
-        )
-
-    @cached_property
-    def coefficients(self) -> Floats:
-        """What turns monomials into weighted log-densities, (clusters, monomials)."""
-        linear = np.einsum("kij,kj->ki", self.precisions, self.means)
-        constant = self.log_peaks - np.einsum("ki,ki->k", linear, self.means) / 2
-        i, j = _pairs(self.means.shape[1], self.diagonal)
-        quadratic = self.precisions[:, i, j] * np.where(i == j, -0.5, -1.0)
-        return np.column_stack([constant, linear, quadratic])
+    def slopes(self) -> Floats:
+        """Of each component's log-density at the origin, (clusters, numbers)."""
+        return np.asarray(np.einsum("kij,kj->ki", self.precisions, self.means))
 
     def log_joint(self, points: Floats) -> Floats:
         """The logarithm of Eq. 10's numerator, (clusters, points)."""
-        return self.coefficients @ monomials(points, self.diagonal)
+        return self.log_joint_of(Terms.of(points, self.n_numbers, self.diagonal))
 
-    def mahalanobis(self, log_joint: Floats) -> Floats:
-        """The root of Eq. 11, recovered from `log_joint`, (clusters, points)."""
-        squares: Floats = 2 * np.maximum(self.log_peaks[:, None] - log_joint, 0)
-        return np.sqrt(squares)
+    def log_joint_of(self, terms: Terms) -> Floats:
+        """The terms may be diagonal only if the mixture is."""
+        constant = self._log_peaks - np.einsum("ki,ki->k", self.slopes, self.means) / 2
+        i, j = _pairs(self.n_numbers, terms.diagonal)
+        quadratic = self.precisions[:, i, j] * np.where(i == j, -0.5, -1.0)
+        log_joint: Floats = np.column_stack([constant, self.slopes, quadratic]) @ terms.monomials
+        if terms.slots.size:
+            log_joint += self.sharpness * np.log(self.probabilities) @ terms.slots.T
+        if terms.gaps:
+            log_joint[:, terms.gaps.rows] += np.add(*self._integrals(terms.gaps))
+        return log_joint
+
+    def mahalanobis(self, points: Floats, log_joint: Floats) -> Floats:
+        """The root of Eq. 11 over what is known, (clusters, points). A level adds -2 log p."""
+        drop = self._log_peaks[:, None] - log_joint
+        if gaps := Gaps.of(points[:, : self.n_numbers]):
+            drop[:, gaps.rows] += self._integrals(gaps)[1]
+        return np.asarray(np.sqrt(2 * np.maximum(drop, 0)))
+
+    def completed(self, points: Floats) -> Floats:
+        """The points, with what is missing taken from the components that each is likely in."""
+        if not np.isnan(points).any():
+            return points
+        typical, filled = np.hstack([self.means, self.probabilities]), np.empty(points.shape)
+
+        def fill(rows: slice) -> None:
+            log_joint = self.log_joint(points[rows])
+            table = np.exp(log_joint - log_joint.max(axis=0))
+            expected = (table / table.sum(axis=0)).T @ typical
+            filled[rows] = np.where(np.isnan(points[rows]), expected, points[rows])
+
+        map_chunks(fill, len(points))
+        return filled
+
+    @property
+    def _variances(self) -> Floats:
+        return np.diagonal(self.covariances, axis1=1, axis2=2)
+
+    @cached_property
+    def _log_peaks(self) -> Floats:
+        """Each component's weighted log-density of the numbers at their mean, (clusters,)."""
+        log_scale = np.log(np.diagonal(self.whiteners, axis1=1, axis2=2)).sum(axis=1)
+        return np.asarray(np.log(self.weights) + log_scale - self.n_numbers / 2 * np.log(2 * np.pi))
+
+    def _integrals(self, gaps: Gaps) -> tuple[Floats, Floats]:
+        if not self.diagonal:
+            return gaps.integrals(self.precisions, self.slopes)
+        gains, volumes = self.slopes * self.means / 2, np.log(2 * np.pi * self._variances) / 2
+        return gains @ gaps.missing.T, volumes @ gaps.missing.T
 
 
 @dataclass(frozen=True)
 class Family:
-    """The mixtures among which EM chooses."""
+    """The mixtures among which EM chooses, and the sums from which it chooses."""
 
     covariance: Covariance
-    floor: Floats  # (features,) added to each variance
-    kmeans_variances: Floats  # (features,)
+    floor: Floats  # (numbers,) added to each variance
+    variances: Floats  # (numbers,) of the whole table
+    shares: Floats  # (slots,) of the whole table
+    widths: Ints  # (categories,) the slots of each
+    smoothing: float = SMOOTHING
 
     @classmethod
-    def of(cls, points: Floats, covariance: Covariance, reg_covar: float) -> Self:
-        variances = np.array([column.var() for column in points.T])
-        reach = np.array([np.abs(column).max() for column in points.T])
-        typical = variances[variances > 0].mean() if variances.any() else 1.0
-        # Moments carry a rounding error of about 1e-16 reach². The floor must dwarf it.
-        floor = np.maximum(reg_covar, 1e-12 * np.where(reach > 0, reach**2, 1))
-        return cls(covariance, floor, np.full(len(floor), KMEANS_TEMPERATURE * typical / 2))
+    def of(
+        cls,
+        points: Floats,
+        weights: Floats,
+        encoding: Encoding,
+        covariance: Covariance,
+        reg_covar: float,
+    ) -> Self:
+        n_numbers = len(encoding.numbers)
+        variances, reach = np.zeros(n_numbers), np.zeros(n_numbers)
+        for position in range(n_numbers):
+            squares = points[:, position] ** 2  # about the mean, which is 0
+            mass = weights.sum(where=~np.isnan(squares))
+            np.fmax(squares, 0, out=squares)
+            variances[position], reach[position] = weights @ squares / (mass or 1), squares.max()
+        # Moments carry a rounding error of about 1e-16 of the largest. The floor must dwarf it.
+        floor = np.maximum(reg_covar, 1e-12 * np.where(reach > 0, reach, 1))
+        widths = np.array([each.width for each in encoding.categories if each.width], dtype=int)
+        return cls(covariance, floor, variances, encoding.means[n_numbers:], widths)
 
     @property
     def diagonal(self) -> bool:
         return self.covariance != "full"
 
+    @property
+    def n_terms(self) -> int:
+        return n_monomials(len(self.floor), self.diagonal) + len(self.shares)
+
+    def terms(self, points: Floats) -> Terms:
+        return Terms.of(points, len(self.floor), self.diagonal)
+
+    def moments(self, terms: Terms, table: Floats, mixture: Mixture | None) -> Floats:
+        """For each row of a weighted table: the sums of monomials, of slots and of absent mass.
+
+        Diagonal covariances are estimated from the known values alone. Full ones need the missing
+        values' expectations under the `mixture` that the table came from, so no mass is absent.
+        """
+        n_numbers = len(self.floor)
+        sums, absent = table @ terms.monomials.T, np.zeros((len(table), n_numbers))
+        if terms.gaps and self.diagonal:
+            absent = table[:, terms.gaps.rows] @ terms.gaps.missing
+        elif terms.gaps and mixture:
+            linear, products = terms.gaps.moments(
+                mixture.precisions, mixture.slopes, table, self.floor
+            )
+            sums[:, 1:] += np.hstack([linear, products[:, *_pairs(n_numbers, False)]])
+        return np.hstack([sums, table @ terms.slots, absent])
+
     def maximise(self, moments: Floats) -> Mixture:
-        """EM's maximisation step, from each cluster's weighted sums of monomials."""
-        n_features = len(self.floor)
-        mass = moments[:, 0] + np.finfo(np.float64).eps
-        means = moments[:, 1 : 1 + n_features] / mass[:, None]
+        """EM's maximisation step."""
+        n_numbers, n_terms = len(self.floor), self.n_terms
+        first_slot = n_terms - len(self.shares)
+        mass = moments[:, :1] + np.finfo(np.float64).eps
+        known = mass - moments[:, n_terms:]
+        # Where a cluster has next to no value of a feature, the whole table speaks for it.
+        unseen = known < 1e-9 * mass
+        known = np.where(unseen, np.inf, known)
+        means = moments[:, 1 : 1 + n_numbers] / known
+        probabilities = self._probabilities(moments[:, first_slot:n_terms], mass)
         if self.covariance == "kmeans":
-            return Mixture.spherical(means, self.kmeans_variances)
-        i, j = _pairs(n_features, self.diagonal)
-        covariances = np.zeros((len(means), n_features, n_features))
-        central = moments[:, 1 + n_features :] / mass[:, None] - means[:, i] * means[:, j]
+            typical = self.variances[self.variances > 0].mean() if self.variances.any() else 1.0
+            mixture = Mixture.spherical(means, np.full(n_numbers, KMEANS_TEMPERATURE * typical / 2))
+            return replace(mixture, probabilities=probabilities, sharpness=2 / KMEANS_TEMPERATURE)
+        i, j = _pairs(n_numbers, self.diagonal)
+        covariances = np.zeros((len(means), n_numbers, n_numbers))
+        central = moments[:, 1 + n_numbers : first_slot] / known[:, i] - means[:, i] * means[:, j]
         covariances[:, i, j] = covariances[:, j, i] = central
-        return Mixture(mass / mass.sum(), means, covariances + np.diag(self.floor))
+        covariances[:, *_pairs(n_numbers, True)] += self.floor + unseen * self.variances
+        return Mixture(mass[:, 0] / mass.sum(), means, covariances, probabilities)
+
+    def _probabilities(self, counts: Floats, mass: Floats) -> Floats:
+        if not counts.size:
+            return counts
+        counts = counts + self.smoothing * mass * self.shares
+        totals = np.add.reduceat(counts, self.widths.cumsum() - self.widths, axis=1)
+        return np.asarray(counts / totals.repeat(self.widths, axis=1))
 
 
-def monomials(points: Floats, diagonal: bool) -> Floats:
-    """1, then each x_i, then each x_i x_j of `_pairs`, (monomials, points)."""
-    n_points, n_features = points.shape
-    terms = np.empty((n_monomials(n_features, diagonal), n_points))
-    terms[0] = 1
-    columns, products = terms[1 : 1 + n_features], terms[1 + n_features :]
-    columns[:] = points.T
-    if diagonal:
-        np.square(columns, out=products)
-        return terms
-    for i in range(n_features):
-        np.multiply(columns[i], columns[i:], out=products[: n_features - i])
-        products = products[n_features - i :]
-    return terms
+def n_monomials(n_numbers: int, diagonal: bool) -> int:
+    return 1 + n_numbers + (n_numbers if diagonal else n_numbers * (n_numbers + 1) // 2)
 
 
-def n_monomials(n_features: int, diagonal: bool) -> int:
-    return 1 + n_features + (n_features if diagonal else n_features * (n_features + 1) // 2)
-
-
-def _pairs(n_features: int, diagonal: bool) -> tuple[Ints, Ints]:
-    i, j = np.diag_indices(n_features) if diagonal else np.triu_indices(n_features)
+@cache
+def _pairs(n_numbers: int, diagonal: bool) -> tuple[Ints, Ints]:
+    i, j = np.diag_indices(n_numbers) if diagonal else np.triu_indices(n_numbers)
     return i, j

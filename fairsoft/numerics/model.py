@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fairsoft.numerics.balance.projection import Placement
-from fairsoft.numerics.balance.rounding import apportion, cell_mass, round_cell
+from fairsoft.numerics.balance.rounding import balanced_labels
 from fairsoft.numerics.balance.tilt import entropy
-from fairsoft.numerics.blocks import Floats, Ints, map_parallel, serial_blas, sum_chunks
-from fairsoft.numerics.encoding import Encoding
-from fairsoft.numerics.member import Batch, Fit, Member, Problem, Scores, squared_distance
+from fairsoft.numerics.blocks import Floats, Ints, serial_blas, sum_chunks
+from fairsoft.numerics.encoding import Encoding, Scatter
+from fairsoft.numerics.member import Batch, Fit, Member, Problem, Scores
 from fairsoft.numerics.segmentation import Segmentation, best_order, numbered_names
 from fairsoft.numerics.units import Units
 
@@ -63,7 +63,9 @@ def combine_members(
 
     def model(fits: list[Fit], orders: Ints, bounds: dict[str, float], size: int | None) -> Model:
         placements = [fit.placement for fit in fits]
-        segmentation, agreements, distance = average(batch, placements, orders, dtype)
+        segmentation, agreements, distance = average(
+            batch, placements, orders, dtype, fair=bool(bounds)
+        )
         aligned = tuple(map(Fit.reordered, fits, orders))
         scores = Scores(*np.mean([astuple(fit.scores) for fit in fits], axis=0).tolist())
         scores = replace(scores, squared_distance=distance)
@@ -104,18 +106,18 @@ def align(overlaps: Floats) -> Ints:
 
 
 def average(
-    batch: Batch, placements: Sequence[Placement], orders: Ints, dtype: DTypeLike
+    batch: Batch, placements: Sequence[Placement], orders: Ints, dtype: DTypeLike, *, fair: bool
 ) -> tuple[Segmentation, tuple[float, ...], float]:
     """The mean of the placements' tables, each one's agreement with it, and its squared distance.
 
-    A mean keeps any balance bound that all its terms meet, and rounding keeps it for labels.
+    A mean keeps any balance bound that all its terms meet, and a `fair` one's labels keep it too.
     """
     records = batch.records
     responsibilities: Floats = np.empty((len(records), orders.shape[1]), dtype=dtype)
     uncertainty: Floats = np.empty(len(records), dtype=dtype)
     labels = np.empty(len(records), dtype=np.int32)
 
-    def visit(rows: slice) -> tuple[Floats, Floats, Floats]:
+    def visit(rows: slice) -> tuple[Floats, Scatter]:
         tables = [
             p.table(records, rows)[order] for p, order in zip(placements, orders, strict=True)
         ]
@@ -123,31 +125,18 @@ def average(
         places = batch.order[rows]
         responsibilities[places], uncertainty[places] = mean.T, entropy(mean)
         labels[places] = mean.argmax(axis=0)
-        shared = np.array([np.minimum(table, mean).sum() for table in tables])
-        return shared, mean.sum(axis=1), mean @ records.points[rows]
+        weights = records.weights[rows]
+        shared = np.array([np.minimum(table, mean).sum(axis=0) @ weights for table in tables])
+        return shared, Scatter.of(records.points[rows], mean * weights)
 
-    shared, mass, sums = sum_chunks(visit, len(records))
-    if placements[0].tilt:
-        _round_labels(batch, responsibilities, labels)
+    shared, scatter = sum_chunks(visit, len(records))
+    if fair and batch.promise.binds:
+        labels = balanced_labels(responsibilities, labels, batch.order, records, batch.promise)
     return (
-        Segmentation(numbered_names(len(mass)), responsibilities, labels, uncertainty),
-        tuple(np.minimum(shared / len(records), 1).tolist()),
-        squared_distance(records.points, mass, sums),
+        Segmentation(numbered_names(orders.shape[1]), responsibilities, labels, uncertainty),
+        tuple(np.minimum(shared / records.cell_weights.sum(), 1).tolist()),
+        scatter.squared_distance,
     )
-
-
-def _round_labels(batch: Batch, responsibilities: Floats, labels: Ints) -> None:
-    cells = np.split(batch.order, np.bincount(batch.records.cells).cumsum()[:-1])
-    counts = None
-    if len(batch.attribute_names) > 1:  # so a group has several cells
-        masses = map_parallel(lambda rows: cell_mass(responsibilities.take(rows, axis=0)), cells)
-        counts = apportion(np.array(masses), batch.records.composition)
-
-    def label(cell: int) -> None:
-        table = responsibilities.take(cells[cell], axis=0)
-        labels[cells[cell]] = round_cell(table, None if counts is None else counts[cell])
-
-    map_parallel(label, range(len(cells)))
 
 
 def _overlaps(placements: Sequence[Placement], records: Units) -> Floats:
@@ -157,7 +146,7 @@ def _overlaps(placements: Sequence[Placement], records: Units) -> Floats:
     def visit(rows: slice) -> tuple[Floats]:
         spaced = slice(rows.start * step, rows.stop * step, step)
         stacked = np.vstack([placement.table(records, spaced) for placement in placements])
-        return (stacked @ stacked.T,)
+        return ((stacked * records.weights[spaced]) @ stacked.T,)
 
     (products,) = sum_chunks(visit, -(-len(records) // step))
     shape = len(placements), len(products) // len(placements)

@@ -15,13 +15,16 @@ from fairsoft.numerics.groups import UNKNOWN, Attribute, combinations
 
 # A sample holds about this many units of every group that has them.
 SAMPLE_PER_GROUP = 2_000
+# Stands for NaN where points are compared. No value is likely to be just this.
+GAP_MARK = np.pi
+SHARE_STEPS = 3**20  # odd, so that no share's count of steps wastes a tag's bits
 
 
 @dataclass(frozen=True)
 class Units:
     """Units are sorted by cell. Those of one cell have the same shares of the groups."""
 
-    points: Floats  # (units, features)
+    points: Floats  # (units, width) NaN where missing
     weights: Floats  # (units,) how many records each stands for
     cells: Ints  # (units,) int32, ascending
     composition: csr_array  # (cells, groups of all attributes)
@@ -33,27 +36,48 @@ class Units:
     def cell_weights(self) -> Floats:
         return np.asarray(np.bincount(self.cells, self.weights, self.composition.shape[0]), float)
 
+    def cell_masses(self, table: Floats, rows: slice) -> Floats:
+        """From the rows' (clusters, rows) responsibilities to (cells, clusters)."""
+        cells, mass = self.cells[rows], np.zeros((self.composition.shape[0], len(table)))
+        starts = np.flatnonzero(np.diff(cells, prepend=-1))
+        mass[cells[starts]] = np.add.reduceat(table * self.weights[rows], starts, axis=1).T
+        return mass
+
     def take(self, rows: Ints, weights: Floats) -> Self:
         return replace(self, points=self.points[rows], weights=weights, cells=self.cells[rows])
 
     def sample(self, size: int, rng: np.random.Generator) -> Self:
-        """About `size` units that stand for all, with rare groups drawn more often."""
+        """About `size` units that stand for all. Rare groups and heavy units are favoured."""
         if len(self) <= size:
             return self
         counts = np.bincount(self.cells, minlength=self.composition.shape[0])
         holds = self.composition.sign()
         wanted = SAMPLE_PER_GROUP / np.maximum(counts @ holds, 1)
         rarest = holds.multiply(wanted).max(axis=1).toarray() if wanted.size else np.zeros(1)
-        chances = np.clip(rarest, size / len(self), 1)
-        rows = np.flatnonzero(rng.random(len(self)) < chances[self.cells])
-        return self.take(rows, self.weights[rows] / chances[self.cells[rows]])
+        heaviness = self.weights * (size / self.cell_weights.sum())
+        return self._drawn(np.maximum(rarest[self.cells], heaviness), rng)
+
+    def sketch(self, size: int, rng: np.random.Generator) -> Self:
+        """About `size` units that stand for all. Far ones are favoured: a few may be a cluster."""
+        if len(self) <= size:
+            return self
+        far = self.weights * np.nansum(self.points**2, axis=1)
+        return self._drawn(
+            size * (self.weights / self.weights.sum() + far / (far.sum() or 1)) / 2, rng
+        )
+
+    def _drawn(self, chances: Floats, rng: np.random.Generator) -> Self:
+        rows = np.flatnonzero(rng.random(len(self)) < chances)
+        return self.take(rows, self.weights[rows] / np.minimum(chances[rows], 1))
 
     def merged(self) -> Self:
-        """Equal points of one cell as one heavier unit."""
+        """Equal points of one cell as one heavier unit, and none without weight."""
         # Equal points have equal projections, so sorting by one brings them together.
         direction = np.random.default_rng(0).normal(size=self.points.shape[1])
-        order = np.lexsort((np.einsum("ij,j->i", self.points, direction), self.cells))
-        points, cells = self.points[order], self.cells[order]
+        points = np.where(np.isnan(self.points), GAP_MARK, self.points)
+        order = np.lexsort((np.einsum("ij,j->i", points, direction), self.cells))
+        order = order[self.weights[order] > 0]
+        points, cells = points[order], self.cells[order]
         differs = (points[1:] != points[:-1]).any(axis=1) | (cells[1:] != cells[:-1])
         starts = np.flatnonzero(np.r_[True, differs])
         return self.take(order[starts], np.add.reduceat(self.weights[order], starts))
@@ -77,24 +101,27 @@ def record_cells(attributes: Sequence[Attribute], n_records: int) -> tuple[Ints,
 
 @dataclass(frozen=True)
 class Fairlets:
-    """Algorithm 1's multiset: each centre, weighted by its fairlet's size."""
+    """Algorithm 1's multiset: each centre, with the weight of its fairlet's records."""
 
     centres: Units
     ids: Ints  # (records,) positions in `centres`
 
     @classmethod
     def of(cls, records: Units, ids: Ints, centres: Floats) -> Self:
-        """A fairlet's cell is the multiset of its records' cells."""
-        # Sums of random 64-bit tags tell multisets apart, but for a chance of 2⁻⁶⁴ a pair.
+        """Fairlets in which the records' cells have the same shares are in one cell."""
+        # Sums of random 64-bit tags tell such mixes apart, but for a chance of about 2⁻⁶⁰ a pair.
         tags = np.random.default_rng(0).integers(
             2**64, size=records.composition.shape[0], dtype=np.uint64
         )
+        sizes = np.bincount(ids, records.weights).astype(np.float64)
+        own = records.weights / np.where(sizes > 0, sizes, 1)[ids]
         signatures = np.zeros(len(centres), dtype=np.uint64)
-        np.add.at(signatures, ids, tags[records.cells])
+        np.add.at(
+            signatures, ids, tags[records.cells] * np.rint(own * SHARE_STEPS).astype(np.uint64)
+        )
         _, examples, cells = np.unique(signatures, return_index=True, return_inverse=True)
 
-        sizes = np.bincount(ids).astype(np.float64)
-        shares = csr_array((1 / sizes[ids], (ids, records.cells)))
+        shares = csr_array((own, (ids, records.cells)))
         composition = shares[examples] @ records.composition
         order = cells.argsort(kind="stable")
         units = Units(centres[order], sizes[order], cells[order].astype(np.int32), composition)

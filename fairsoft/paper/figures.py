@@ -5,6 +5,7 @@ import polars as pl
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.member import Problem, fit_member
@@ -84,4 +85,6 @@ def _generated_problem() -> Problem:
     groups, clouds = np.indices(CLOUD_COUNTS.shape).reshape(2, -1).repeat(CLOUD_COUNTS.ravel(), 1)
     points = np.random.default_rng(0).normal(CLOUD_MEANS[clouds])
     settings = SETTINGS.model_copy(update={"n_clusters": len(CLOUD_MEANS), "fairlet_size": 1})
-    return Problem.of(points, [Attribute("group", ("red", "blue"), groups)], settings)
+    return Problem.of(
+        Features.of_numbers(points), [Attribute("group", ("red", "blue"), groups)], settings
+    )

@@ -13,6 +13,7 @@ import numpy as np
 
 from fairsoft.audit.provenance import error_message
 from fairsoft.numerics.blocks import Floats
+from fairsoft.numerics.encoding import Encoding, Features
 from fairsoft.numerics.fairlets.decomposition import (
     fairlet_log_likelihood,
     fairlet_medoids,
@@ -64,11 +65,14 @@ class Fitter:
 
     def _fit_point(self, settings: Settings, *, with_blind: bool) -> Iterator[Measurements]:
         records = self.records
-        problem = Problem.of(records.features, records.attributes, settings, self.min_group_size)
+        problem = Problem.of(
+            Features.of_numbers(records.features), records.attributes, settings, self.min_group_size
+        )
         members = [_fit_seed(problem, seed) for seed in self.seeds]
         if with_blind:
             blind = blind_settings(settings, settings.n_clusters)
-            unpromised = replace(problem, settings=blind, sides=None)
+            batch = replace(problem.batch, promise=replace(problem.batch.promise, min_balance=0))
+            unpromised = replace(problem, batch=batch, settings=blind, sides=None)
             yield self._measured(unpromised, [member.blind for member in members])
         fair = self._measured(problem, [member.fair for member in members])
         for measures, member in zip(fair.measures.values(), members, strict=True):
@@ -100,11 +104,11 @@ def _fit_seed(problem: Problem, seed: int) -> Member:
 
 def measure(problem: Problem, fit: Fit, attributes: Sequence[Attribute]) -> Iterator[Measure]:
     settings, scores = problem.settings, fit.scores
-    n_records, n_features = problem.batch.records.points.shape
+    n_records = len(problem.batch.records)
     in_order = np.arange(settings.n_clusters)[None]
-    placed, _, _ = average(problem.batch, [fit.placement], in_order, np.float32)
+    placed, _, _ = average(problem.batch, [fit.placement], in_order, np.float32, fair=True)
 
-    penalty = n_parameters(settings.covariance, settings.n_clusters, n_features)
+    penalty = n_parameters(settings.covariance, settings.n_clusters, problem.encoding)
     of_fit = asdict(scores) | {
         "cost": scores.cost,
         "bic": penalty * math.log(n_records) - 2 * n_records * scores.log_likelihood,
@@ -113,7 +117,7 @@ def measure(problem: Problem, fit: Fit, attributes: Sequence[Attribute]) -> Iter
     yield from (Measure(metric, value) for metric, value in of_fit.items())
 
     for attribute, judged in zip(attributes, problem.batch.promise.judged, strict=True):
-        if judged.sum() < 2:
+        if not judged.any():
             continue
         soft = summarise(soft_mass(placed.responsibilities, attribute), judged)
         hard = summarise(hard_mass(placed.labels, attribute, settings.n_clusters), judged)
@@ -127,19 +131,22 @@ def measure(problem: Problem, fit: Fit, attributes: Sequence[Attribute]) -> Iter
         yield from (Measure(metric, value, attribute.name) for metric, value in fairness.items())
 
 
-def n_parameters(covariance: Covariance, n_clusters: int, n_features: int) -> int:
+def n_parameters(covariance: Covariance, n_clusters: int, encoding: Encoding) -> int:
     """The free parameters of a mixture. Under "kmeans", weights and variances are fixed."""
+    n_numbers = len(encoding.numbers)
+    place = n_numbers + sum(max(category.width - 1, 0) for category in encoding.categories)
     if covariance == "kmeans":
-        return n_clusters * n_features
-    shape = n_features if covariance == "diag" else n_features * (n_features + 1) // 2
-    return n_clusters * (1 + n_features + shape) - 1
+        return n_clusters * place
+    shape = n_numbers if covariance == "diag" else n_numbers * (n_numbers + 1) // 2
+    return n_clusters * (1 + place + shape) - 1
 
 
 def decomposition_log_likelihood(problem: Problem, member: Member) -> float | None:
     """Appendix B as the paper's figure has it: to each fairlet's medoid, summed over records."""
     if not (fairlets := member.fair.placement.fairlets):
         return None
-    blind, points = member.blind.mixture, problem.batch.records.points
+    blind = member.blind.mixture
+    points = blind.completed(problem.batch.records.points)
     medoids = fairlet_medoids(pairing_metric(blind, problem.settings), points, fairlets.ids)
     return fairlet_log_likelihood(blind, points, medoids[fairlets.ids])
 

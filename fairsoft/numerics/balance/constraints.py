@@ -9,9 +9,11 @@ import numpy as np
 from fairsoft.numerics.blocks import Bools, Floats
 from fairsoft.numerics.units import Units
 
-# Each cluster keeps this much of an even share. Otherwise a cluster could meet the bound by
-# vanishing.
+# Where the bound has to be enforced, each cluster keeps this much of an even share. Otherwise a
+# cluster could meet the bound by vanishing.
 MASS_FLOOR = 0.05
+# Rounding to float32 moves a balance by up to 1.2e-7, so aim this far past the promise.
+MARGIN = 2e-7
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,16 @@ class Promise:
     """Soft balance of at least `min_balance` for the judged groups of every attribute."""
 
     min_balance: float
-    judged: Sequence[Bools]  # for each attribute, (groups,)
+    judged: Sequence[Bools]  # for each attribute, (groups,), as `judged_groups` gives them
 
     @property
     def binds(self) -> bool:
-        return self.min_balance > 0 and any(map(_can_be_unbalanced, self.judged))
+        return self.min_balance > 0 and any(judged.any() for judged in self.judged)
+
+    def is_kept(self, mass: Floats, units: Units) -> bool:
+        """By the units' (groups, clusters) masses."""
+        bound = Constraints.of(units, self.judged, min(self.min_balance + MARGIN, 1))
+        return bool((bound.rows[bound.floors == 0] @ mass >= 0).all())
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Constraints:
         for wanted in judged:
             groups = np.arange(start, start + len(wanted))
             start += len(wanted)
-            if not _can_be_unbalanced(wanted):
+            if not wanted.any():
                 continue
             size = identity[groups].sum(axis=0) / population[groups].sum()
             rates = identity[groups[wanted]] / population[groups[wanted], None]
@@ -59,7 +66,3 @@ class Constraints:
     def slack(self, mass: Floats) -> Floats:
         """From (clusters, groups) to (clusters, constraints). Negative where one is broken."""
         return mass @ self.rows.T - self.floors / len(mass)
-
-
-def _can_be_unbalanced(judged: Bools) -> bool:
-    return len(judged) > 1 and bool(judged.any())

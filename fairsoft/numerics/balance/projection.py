@@ -14,7 +14,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from fairsoft.numerics.balance.constraints import MASS_FLOOR, Constraints, Promise
+from fairsoft.numerics.balance.constraints import MARGIN, MASS_FLOOR, Constraints, Promise
 from fairsoft.numerics.balance.tilt import (
     Tilt,
     mass_derivatives,
@@ -29,8 +29,6 @@ from fairsoft.settings import Covariance
 
 LogOdds: TypeAlias = Callable[[slice], Floats]  # of those units, (clusters, units)
 
-# Rounding to float32 moves a balance by up to 1.2e-7, so aim this far past the promise.
-MARGIN = 2e-7
 TOLERANCE = 1e-8
 MAX_PASSES = 200
 # A warm start needs 3 to 6 passes. One that is not near after this many needs softer log-odds.
@@ -228,6 +226,14 @@ class Placement:
         def log_odds(rows: slice) -> Floats:
             return tiltable_log_odds(mixture.log_joint(units.points[rows]), covariance)
 
+        def plain_mass(rows: slice) -> tuple[Floats]:
+            return (units.cell_masses(softmax(mixture.log_joint(units.points[rows]))[0], rows),)
+
+        # A search that is handed on has had work to do.
+        if start is None:
+            (mass,) = sum_chunks(plain_mass, len(units))
+            if promise.is_kept(units.composition.T @ mass, units):
+                return cls(mixture, covariance, None, fairlets)
         tilt = project(log_odds, units, promise, len(mixture.weights), start)
         return cls(mixture, covariance, tilt, fairlets)
 
@@ -235,13 +241,15 @@ class Placement:
         """Responsibilities, (clusters, rows)."""
         return self.place(records, rows)[0]
 
-    def place(self, records: Units, rows: slice) -> tuple[Floats, Floats]:
-        """Responsibilities, and the mixture's `log_joint` at the points that decided them."""
+    def place(self, records: Units, rows: slice) -> tuple[Floats, Floats, Floats]:
+        """Responsibilities, the points that decided them, and the mixture's `log_joint` there."""
         units, chosen = (
             (self.fairlets.centres, self.fairlets.ids[rows]) if self.fairlets else (records, rows)
         )
-        log_joint = self.mixture.log_joint(units.points[chosen])
+        points = units.points[chosen]
+        log_joint = self.mixture.log_joint(points)
         if self.tilt is None:
-            return softmax(log_joint)[0], log_joint
+            return softmax(log_joint)[0], points, log_joint
         cells = np.ascontiguousarray(units.cells[chosen])
-        return self.tilt.apply(tiltable_log_odds(log_joint, self.covariance), cells), log_joint
+        table = self.tilt.apply(tiltable_log_odds(log_joint, self.covariance), cells)
+        return table, points, log_joint

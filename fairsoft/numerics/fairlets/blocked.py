@@ -40,7 +40,8 @@ def blocked_hubs(
     width = int(np.clip((BLOCK_EFFORT / ratio) ** 0.5, LEAST_BLOCK_FAIRLETS, MOST_BLOCK_FAIRLETS))
     hubs = np.empty(len(points), dtype=np.int64)
     # Cut where the metric is about Euclidean. The jitter shares equal points out evenly.
-    places = points @ np.linalg.cholesky(np.tensordot(metric.weights, metric.precisions, 1))
+    stretch = np.linalg.cholesky(np.tensordot(metric.weights, metric.precisions, 1))
+    places = np.hstack([points[:, : metric.n_numbers] @ stretch, points[:, metric.n_numbers :]])
     places += rng.random(places.shape, dtype=np.float32) * 1e-6
 
     def solve(blocks: list[Ints]) -> None:

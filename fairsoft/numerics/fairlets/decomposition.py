@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_FAIRLET_SIZE, MAX_SOLVER_RECORDS
@@ -15,6 +16,7 @@ from fairsoft.numerics.fairlets.exact import exact_edges, flow_edges, solve_star
 from fairsoft.numerics.fairlets.tree import tree_hubs
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.mixture import Mixture
+from fairsoft.numerics.units import Fairlets, Units
 from fairsoft.settings import Settings
 
 # Up to here the optimum takes no longer than the blocked solver's passes.
@@ -34,10 +36,10 @@ class Sides:
     def of(
         cls, attribute: Attribute, judged: Bools, order: Ints, settings: Settings
     ) -> Self | None:
-        """The sides of the records as `order` sorts them. None with fewer than two groups."""
-        if settings.fairlets == "none" or judged.sum() < 2:
+        """The sides of the records as `order` sorts them. None if no group is judged."""
+        if settings.fairlets == "none" or not judged.any():
             return None
-        codes, largest = attribute.codes[order], attribute.counts.argmax()
+        codes, largest = attribute.codes[order], (attribute.counts * judged).argmax()
         paired = np.append(judged, False)[codes]  # UNKNOWN is -1, the appended entry
         in_largest = codes[paired] == largest
         fewer, more = sorted([int(in_largest.sum()), int((~in_largest).sum())])
@@ -80,25 +82,30 @@ def _check_solvable(fewer: int, more: int, settings: Settings) -> None:
 
 
 def decompose(
-    points: Floats, sides: Sides, blind: Mixture, settings: Settings, rng: np.random.Generator
-) -> tuple[Ints, Floats]:
-    """Each record's fairlet, (records,), and the fairlets' centres, (fairlets, features)."""
-    metric = pairing_metric(blind, settings)
+    records: Units, sides: Sides, blind: Mixture, settings: Settings, rng: np.random.Generator
+) -> tuple[Fairlets, float]:
+    """The fairlets, and Eq. 19: the summed model-weighted distance of records from their centres.
+
+    Distances take a gap to hold what the blind mixture expects there. A centre rests on what is
+    known of its records, and has a gap only where they all do.
+    """
+    metric, points = pairing_metric(blind, settings), blind.completed(records.points)
     paired = np.flatnonzero(sides.paired)
     hubs = np.arange(len(points))
     hubs[paired] = paired[_hubs(points[paired], sides, metric, settings, rng)]
-    fairlets = numbered(hubs)
+    ids = numbered(hubs)
+    centres = _means(records, ids)
     if settings.fairlets == "tree":
-        return fairlets, fairlet_medoids(metric, points, fairlets)
-    return fairlets, fairlet_means(points, fairlets)
+        centres = np.where(np.isnan(centres), np.nan, fairlet_medoids(metric, points, ids))
+    cost = records.weights @ _distances(blind, points, blind.completed(centres)[ids])
+    return Fairlets.of(records, ids, centres), float(cost)
 
 
 def pairing_metric(blind: Mixture, settings: Settings) -> Mixture:
     """Under one standard normal component, the model-weighted distance is Euclidean."""
     if settings.fairlets == "mwd":
         return blind
-    n_features = blind.means.shape[1]
-    return Mixture.spherical(np.zeros((1, n_features)), np.ones(n_features))
+    return Mixture.spherical(np.zeros((1, blind.n_numbers)), np.ones(blind.n_numbers))
 
 
 def _hubs(
@@ -113,9 +120,11 @@ def _hubs(
     return solve_stars(points, side, size, metric, parallel_distance_matrix, edges)
 
 
-def fairlet_means(points: Floats, fairlets: Ints) -> Floats:
-    sums = np.column_stack([np.bincount(fairlets, column) for column in points.T])
-    return sums / np.bincount(fairlets)[:, None]
+def _means(records: Units, ids: Ints) -> Floats:
+    members = csr_array((records.weights, (ids, np.arange(len(ids)))))
+    known = ~np.isnan(records.points)
+    mass = members @ known
+    return np.asarray(members @ np.where(known, records.points, 0) / np.where(mass, mass, np.nan))
 
 
 def fairlet_medoids(metric: Mixture, points: Floats, fairlets: Ints) -> Floats:
@@ -131,11 +140,6 @@ def fairlet_medoids(metric: Mixture, points: Floats, fairlets: Ints) -> Floats:
         totals[rows + step] += distances
     central: Ints = np.lexsort((totals, fairlets))[starts]
     return points[central]
-
-
-def fairlet_cost(mixture: Mixture, points: Floats, centres: Floats) -> float:
-    """Eq. 19: the summed model-weighted distance from each record to its fairlet's centre."""
-    return float(_distances(mixture, points, centres).sum())
 
 
 def fairlet_log_likelihood(mixture: Mixture, points: Floats, centres: Floats) -> float:

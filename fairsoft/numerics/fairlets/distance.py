@@ -2,6 +2,8 @@
 
 d² is a weighted mean of the components' squared Mahalanobis distances between the two points,
 each weighted by its share π_k times the integral of its density along the straight path.
+That is the numbers' part. A category that differs adds 2, which is what a number is expected to add
+between two points of one component. Points here have no gaps.
 """
 
 import math
@@ -19,9 +21,13 @@ CHUNK_POINTS = 512
 
 def distance_matrix(mixture: Mixture, first: Floats, second: Floats) -> Floats:
     """From each point of `first` to each of `second`, on this thread. Best with a long `second`."""
-    return _all_pairs(
+    squares = _all_pairs(
         np.log(mixture.weights), _whitened(mixture, first), _whitened(mixture, second)
     )
+    if first.shape[1] > mixture.n_numbers:
+        a, b = first[:, mixture.n_numbers :], second[:, mixture.n_numbers :]
+        squares += np.maximum((a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1) - 2 * a @ b.T, 0)
+    return np.sqrt(squares, out=squares)
 
 
 def parallel_distance_matrix(mixture: Mixture, first: Floats, second: Floats) -> Floats:
@@ -39,11 +45,13 @@ def paired_paths(mixture: Mixture, first: Floats, second: Floats) -> tuple[Float
     weights = _path_weights(
         np.log(mixture.weights), _squared_norms(starts), _squared_norms(ends), lengths
     )
-    return (weights * lengths).sum(axis=0), weights
+    levels = first[:, mixture.n_numbers :] - second[:, mixture.n_numbers :]
+    return (weights * lengths).sum(axis=0) + (levels**2).sum(axis=1), weights
 
 
 def _whitened(mixture: Mixture, points: Floats) -> Floats:
-    return _whiten(mixture.means, mixture.whiteners, np.ascontiguousarray(points.T, np.float64))
+    columns = np.ascontiguousarray(points[:, : mixture.n_numbers].T, np.float64)
+    return _whiten(mixture.means, mixture.whiteners, columns)
 
 
 @kernel
@@ -89,7 +97,7 @@ def _all_pairs(log_shares: Floats, first: Floats, second: Floats) -> Floats:
         for k in range(n_clusters):
             for j in range(n_second):
                 squares[i, j] += weights[k, j] * lengths[k, j]
-    return np.sqrt(squares)
+    return squares
 
 
 @kernel
