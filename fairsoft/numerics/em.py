@@ -27,9 +27,11 @@ TRIAL_ROUNDS = 4, 8, 12, 16
 TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER = 1_500, 50
 # With fewer units than this for each parameter, full covariances would win by fitting noise.
 TRIAL_UNITS_PER_PARAMETER = 3
+# Under this `reg_covar` the likeliest fit is a spike on a repeated value, so no search is made.
+LEAST_TRIAL_FLOOR = 1e-4
 # k-means leaves levels out of clusters, and EM would be slow to bring them back.
 START_SMOOTHING = 0.1
-KMEANS_STEPS = 4
+TRIAL_KMEANS_STEPS, PLAIN_KMEANS_STEPS = 4, 10
 KMEANS_DRAWS = 3
 BIN_WIDTH = 1 / 8  # deviations
 MOST_LUMPINESS, MOST_POWER = 2.0, 4.0
@@ -69,7 +71,7 @@ def fit_mixture(
 
 
 def seed_mixture(
-    units: Units, family: Family, n_clusters: int, rng: np.random.Generator
+    units: Units, family: Family, settings: Settings, rng: np.random.Generator
 ) -> Mixture:
     """The best of several trials, each started by k-means on randomly weighted features.
 
@@ -77,14 +79,17 @@ def seed_mixture(
     cuts across it, and EM stays there. The trials run as one mixture, in which component k of
     trial t is number k * trials + t.
     """
-    units = units.sketch(max(TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER * n_clusters), rng)
+    n_clusters = settings.n_clusters
     simple = replace(family, covariance="diag") if family.covariance == "full" else family
+    if settings.reg_covar < LEAST_TRIAL_FLOOR and family.covariance != "kmeans":
+        plain = np.ones((1, units.points.shape[1]))
+        return _kmeans(units, simple, n_clusters, plain, PLAIN_KMEANS_STEPS, rng)
+
+    units = units.sketch(max(TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER * n_clusters), rng)
     if len(units) < TRIAL_UNITS_PER_PARAMETER * n_clusters * (family.n_terms - len(family.shares)):
         family = simple
-    table = _kmeans(units, family, n_clusters, rng) * units.weights
-    moments = simple.moments(simple.terms(units.points), table, None)
-    mixture = replace(simple, smoothing=START_SMOOTHING).maximise(moments)
-
+    scales = _emphases(units, family, rng)
+    mixture = _kmeans(units, simple, n_clusters, scales, TRIAL_KMEANS_STEPS, rng)
     terms, n_trials = _terms(units, family), TRIALS
     for n_steps in TRIAL_ROUNDS:
         for _ in range(n_steps):
@@ -97,13 +102,19 @@ def seed_mixture(
     return mixture
 
 
-def _kmeans(units: Units, family: Family, n_clusters: int, rng: np.random.Generator) -> Floats:
-    """Each trial's clusters as rows of 0 and 1, from k-means++ and a few steps on what is known."""
+def _kmeans(
+    units: Units,
+    family: Family,
+    n_clusters: int,
+    scales: Floats,
+    n_steps: int,
+    rng: np.random.Generator,
+) -> Mixture:
+    """For each row of column weights: k-means++, a few steps, then each cluster's variances."""
     known = np.isfinite(units.points).astype(np.float64)
     points, weights = np.nan_to_num(units.points), units.weights
     filled = np.where(known, points, np.r_[np.zeros(len(family.floor)), family.shares])
 
-    scales = _emphases(units, family, rng)
     squares = scales @ (points**2).T
 
     def distances(centres: Floats) -> Floats:
@@ -111,19 +122,19 @@ def _kmeans(units: Units, family: Family, n_clusters: int, rng: np.random.Genera
         flat = (-1, points.shape[1])
         cross = (scales * centres**2).reshape(flat) @ known.T
         cross -= (2 * scales * centres).reshape(flat) @ points.T
-        return np.asarray(cross.reshape(len(centres), TRIALS, -1) + squares)
+        return np.asarray(cross.reshape(len(centres), len(scales), -1) + squares)
 
-    trials, centres = np.arange(TRIALS), np.empty((n_clusters, *scales.shape))
+    trials, centres = np.arange(len(scales)), np.empty((n_clusters, *scales.shape))
     nearest = np.full(squares.shape, np.inf)
     for cluster in range(n_clusters):
         chances = ((nearest if cluster else np.ones(squares.shape)) * weights).cumsum(axis=1)
-        targets = rng.random((KMEANS_DRAWS, TRIALS, 1)) * chances[:, -1:]
+        targets = rng.random((KMEANS_DRAWS, len(scales), 1)) * chances[:, -1:]
         drawn = filled[(chances < targets).sum(axis=2)]
         reached = distances(drawn).clip(0, nearest)
         best = (reached @ weights).astype(np.float32).argmin(axis=0) if cluster else 0
         centres[cluster], nearest = drawn[best, trials], reached[best, trials]
 
-    for _ in range(KMEANS_STEPS):
+    for _ in range(n_steps):
         away = distances(centres)
         # With fewer distinct points than clusters, some clusters are alike and share their points.
         ties = away <= away.min(axis=0) + 1e-9 * (squares @ weights / weights.sum())[:, None]
@@ -131,7 +142,8 @@ def _kmeans(units: Units, family: Family, n_clusters: int, rng: np.random.Genera
         mass = (table @ (known * weights[:, None])).reshape(centres.shape)
         sums = (table @ (points * weights[:, None])).reshape(centres.shape)
         np.divide(sums, mass, out=centres, where=mass > 0)
-    return np.asarray(table)
+    moments = family.moments(family.terms(units.points), table * weights, None)
+    return replace(family, smoothing=START_SMOOTHING).maximise(moments)
 
 
 def _emphases(units: Units, family: Family, rng: np.random.Generator) -> Floats:

@@ -255,7 +255,7 @@ def _restarts(
     sample = units.sample(max(SAMPLE_UNITS, SAMPLE_PER_PARAMETER * parameters), rng).merged()
 
     def restart(own_rng: np.random.Generator) -> Optimum:
-        start = seed_mixture(sample, family, settings.n_clusters, own_rng)
+        start = seed_mixture(sample, family, settings, own_rng)
         return fit_mixture(sample, start, family, settings)
 
     return sample, map_parallel(restart, rng.spawn(settings.n_init))
