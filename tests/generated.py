@@ -1,7 +1,9 @@
 """Generated inputs that tests of the numerics share."""
 
 import numpy as np
+import polars as pl
 from hypothesis import strategies as st
+from scipy.stats import multivariate_normal
 
 from fairsoft.numerics.mixture import Mixture
 
@@ -11,7 +13,7 @@ generators = st.integers(0, 2**32).map(np.random.default_rng)
 
 def random_mixture(rng, n_clusters=3, n_features=2):
     factors = rng.normal(size=(n_clusters, n_features, n_features))
-    return Mixture(
+    return Mixture.gaussian(
         rng.dirichlet(np.ones(n_clusters)),
         2 * rng.normal(size=(n_clusters, n_features)),
         factors @ factors.transpose(0, 2, 1) + 0.1 * np.eye(n_features),
@@ -38,3 +40,38 @@ def naive_balance(table, groups):
         for group in set(groups)
     ]
     return min(min(ratios), 1 / max(ratios))
+
+
+def mixed_clusters(seed, n_records=2000, missing=0.1, n_clusters=4):
+    """Planted clusters in three numbers and four categories, of which one each is noise.
+
+    Gives a frame with the share `missing` of its values null, and each record's cluster.
+    """
+    rng = np.random.default_rng(seed)
+    cluster = rng.integers(n_clusters, size=n_records)
+    means = 1.5 * rng.normal(size=(n_clusters, 3)) * [1, 1, 0]
+    columns = dict(zip("xyz", (means[cluster] + rng.normal(size=(n_records, 3))).T, strict=True))
+    for name, n_levels, evenness in ("a", 2, 0.5), ("b", 4, 0.3), ("c", 7, 0.2), ("d", 5, 1e6):
+        chances = rng.dirichlet(np.full(n_levels, evenness), n_clusters)[cluster]
+        codes = (chances.cumsum(axis=1) < rng.random((n_records, 1))).sum(axis=1)
+        columns[name] = np.char.add(name, codes.astype(str))
+    known = {name: pl.Series(rng.random(n_records) >= missing) for name in columns}
+    frame = pl.DataFrame(columns).select(pl.when(known[name]).then(name) for name in columns)
+    return frame, cluster
+
+
+def log_joint(model, frame):
+    """The first member's, (records, clusters), by SciPy from what is known of each record."""
+    numbers = frame.drop(list(model.levels_)).to_numpy().astype(float)
+    result = np.tile(np.log(model.weights_[0]), (len(frame), 1))
+    for known in np.unique(~np.isnan(numbers), axis=0):
+        rows = (np.isnan(numbers) != known).all(axis=1)
+        for k in range(model.n_clusters if known.any() else 0):
+            shape = model.covariances_[0, k][np.ix_(known, known)]
+            normal = multivariate_normal(model.means_[0, k, known], shape, allow_singular=True)
+            result[rows, k] += normal.logpdf(numbers[rows][:, known])
+    for name, levels in model.levels_.items():
+        chances = dict(zip(levels, model.probabilities_[name][0].T, strict=True))
+        chances[None], rest = np.ones(model.n_clusters), chances.get("(other)")
+        result += np.log([chances.get(level, rest) for level in frame[name]])
+    return result

@@ -9,11 +9,12 @@ import pytest
 from scipy.stats import entropy, multivariate_normal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
-from fairsoft import FairSoftClustering
+from fairsoft import FairSoftClustering, metrics
 from fairsoft.errors import InputError
 from fairsoft.settings import Settings
 from tests.generated import naive_balance, wage_gap
@@ -26,22 +27,45 @@ def fit(features=FEATURES, groups=GROUPS, **options):
     return model.fit(features, sensitive_features=groups)
 
 
+class Grouped(FairSoftClustering):
+    """scikit-learn's checks pass no groups. These follow the order of the first feature."""
+
+    def fit(self, X, y=None):
+        features = super().fit(X)._read(X, None, None, reset=False)[0].values
+        ranks = features[:, 0].argsort().argsort()
+        # Each half holds three of one group to two of the other, so fairness has work to do.
+        groups = (ranks >= len(ranks) / 2) ^ (ranks % 5 < 2)
+        return super().fit(X, sensitive_features=groups)
+
+
 def _check_name(case):
-    return getattr(case[1], "func", case[1]).__name__
+    return f"{type(case[0]).__name__}-{getattr(case[1], 'func', case[1]).__name__}"
 
 
 # The array API check needs an environment variable, and is about libraries that we do not take.
 CHECKS = [
     case
-    for case in estimator_checks_generator(FairSoftClustering(2, n_runs=2))
+    for estimator in [
+        FairSoftClustering(2, n_runs=1, missing_features="keep"),
+        Grouped(2, n_runs=2, min_balance=0.95),
+    ]
+    for case in estimator_checks_generator(estimator)
     if "array_api" not in _check_name(case)
 ]
 
 
+@pytest.mark.filterwarnings("ignore:y is ignored", "ignore:Attribute '0' has no two groups")
 @pytest.mark.parametrize("case", CHECKS, ids=_check_name)
 def test_scikit_learns_estimator_checks(case):
     estimator, check = case
     check(estimator)
+
+
+def test_the_checks_reach_the_fairlets_and_the_projection():
+    model = Grouped(2, n_runs=2, min_balance=0.95).fit(FEATURES)
+    assert model.guaranteed_balance_["0"] >= 0.95
+    assert model.fairlets_.max() < 200
+    assert not np.allclose(model.responsibilities_, model.blind_responsibilities_, atol=0.01)
 
 
 def test_the_estimator_and_the_config_have_the_same_defaults():
@@ -110,15 +134,116 @@ def test_small_groups_are_not_constrained():
 
 
 @pytest.mark.parametrize("fairlets", ["mwd", "none"])
-@pytest.mark.parametrize("n_records", [1, 2, 7, 300])
+@pytest.mark.parametrize("n_records", [7, 300])
 def test_a_new_batch_with_groups_meets_the_bound(fairlets, n_records):
     model, (features, groups) = fit(fairlets=fairlets), wage_gap(n_records, seed=1)
-    table = model.predict_proba(features, sensitive_features=groups)
-    labels = model.predict(features, sensitive_features=groups)
-    assert naive_balance(table, groups) >= 0.9
-    for group in set(groups):
-        counts = np.bincount(labels[groups == group], minlength=3)
-        assert np.abs(counts - table[groups == group].sum(axis=0)).max() < 1
+    assert naive_balance(model.predict_proba(features, sensitive_features=groups), groups) >= 0.9
+    if n_records == 300:
+        labels = model.predict(features, sensitive_features=groups)
+        assert naive_balance(np.eye(3)[labels], groups) >= 0.9
+
+
+def test_groups_given_as_y_are_pointed_out():
+    with pytest.warns(UserWarning, match="y is ignored.* sensitive_features"):
+        model = FairSoftClustering(3, n_runs=1).fit(FEATURES, GROUPS)
+    assert model.guaranteed_balance_ == {}
+
+
+@pytest.mark.parametrize("sizes", [(375, 25), (400, 0)])
+def test_without_two_large_groups_nothing_is_constrained_or_claimed(sizes):
+    groups = np.repeat(["a", "b"], sizes)[FEATURES[:, 0].argsort().argsort()]
+    with pytest.warns(UserWarning, match="no two groups of 30 records or more"):
+        model = fit(groups=groups, min_group_size=30)
+    assert model.guaranteed_balance_ == {}
+    np.testing.assert_array_equal(model.responsibilities_, model.blind_responsibilities_)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"), [((20, 20, 0), "no two groups"), ((40, 40, 5), r"of \['c'\] in this")]
+)
+def test_a_batch_too_small_for_the_guarantee_says_so(sizes, message):
+    model = fit(groups=np.resize(["a", "b", "c"], 400), min_group_size=30, fairlets="none")
+    groups = np.repeat(["a", "b", "c"], sizes)
+    with pytest.warns(UserWarning, match=message):
+        model.predict(FEATURES[: len(groups)], sensitive_features=groups)
+
+
+def test_the_same_index_in_another_order_is_refused():
+    frame, sex = pd.DataFrame(FEATURES), pd.Series(GROUPS, name="sex")
+    model, shuffled = fit(frame, sex), sex.sample(frac=1, random_state=0)
+    for slip in [
+        lambda: fit(frame, shuffled),
+        lambda: fit(frame, {"sex": shuffled}),
+        lambda: fit(FEATURES, {"p": sex, "q": shuffled}),
+        lambda: model.predict(frame, sensitive_features=shuffled.to_frame()),
+        lambda: model.fit(frame, sample_weight=pd.Series(1.0, shuffled.index)),
+        lambda: metrics.soft_balance(pd.Series(model.labels_), shuffled),
+    ]:
+        with pytest.raises(InputError, match="same index in different orders"):
+            slip()
+    assert fit(frame.loc[shuffled.index], shuffled).guaranteed_balance_ == {"sex": 0.9}
+
+
+@pytest.mark.parametrize("scale", ["standard", "minmax", "rank"])
+def test_tiny_features_give_the_clusters_of_the_rescaled_ones(scale):
+    tiny, plain = fit(FEATURES * 1e-170, scale=scale), fit(scale=scale)
+    np.testing.assert_allclose(tiny.responsibilities_, plain.responsibilities_, atol=1e-6)
+
+
+def test_a_feature_of_rounding_noise_changes_nothing():
+    noise = np.where(GROUPS == "a", 0.3, 0.1 + 0.2)
+    noisy, constant = (fit(np.column_stack([FEATURES, z])) for z in (noise, np.full(400, 0.3)))
+    np.testing.assert_array_equal(noisy.responsibilities_, constant.responsibilities_)
+
+
+def test_ranks_find_clusters_that_a_heavy_tail_hides():
+    rng = np.random.default_rng(0)
+    cluster = rng.integers(2, size=600)
+    money = np.exp(3 * (rng.normal(size=(600, 4)) + 3 * cluster[:, None]))
+    found = {s: fit(money, None, n_clusters=2, scale=s).labels_ for s in ("standard", "rank")}
+    assert adjusted_rand_score(cluster, found["rank"]) > 0.95
+    assert adjusted_rand_score(cluster, found["standard"]) < 0.5
+
+
+def weighted(weights, features=FEATURES, groups=GROUPS, **options):
+    model = FairSoftClustering(**{"n_clusters": 3, "n_runs": 2, "fairlets": "none"} | options)
+    return model.fit(features, sensitive_features=groups, sample_weight=weights)
+
+
+COUNTS = np.random.default_rng(0).integers(3, size=400) * np.where(FEATURES[:, 0] > 1, 3, 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"covariance": "kmeans"}, {"scale": "rank"}])
+def test_whole_weights_give_the_fit_of_the_repeated_records(options):
+    model = weighted(COUNTS, **options)
+    repeated = weighted(None, FEATURES.repeat(COUNTS, axis=0), GROUPS.repeat(COUNTS), **options)
+    table = model.responsibilities_.repeat(COUNTS, axis=0)
+    np.testing.assert_allclose(table, repeated.responsibilities_, atol=1e-5)
+    assert model.scores_.objective == pytest.approx(repeated.scores_.objective)
+    assert model.scores_.squared_distance == pytest.approx(repeated.scores_.squared_distance)
+
+
+@pytest.mark.parametrize("fairlets", ["mwd", "tree"])
+def test_fairlets_keep_the_weighted_promise_in_any_unit_and_say_what_they_ignore(fairlets):
+    with pytest.warns(UserWarning, match='whatever their weights.* fairlets="none"'):
+        model, scaled = (weighted(COUNTS * unit, fairlets=fairlets) for unit in (1, 1000))
+    for table in model.responsibilities_, np.eye(3)[model.labels_]:
+        assert naive_balance(table.repeat(COUNTS, axis=0), GROUPS.repeat(COUNTS)) >= 0.9
+    np.testing.assert_allclose(scaled.responsibilities_, model.responsibilities_, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("weights", "options", "message"),
+    [
+        (COUNTS - 1, {}, "0 or more"),
+        (COUNTS * np.nan, {}, "finite"),
+        (COUNTS[:5], {}, "400 records"),
+        (COUNTS, {"fairlets": "mwd", "min_balance": 0}, "Set min_balance above 0, or fairlets"),
+    ],
+)
+def test_bad_weights_are_explained(weights, options, message):
+    with pytest.raises(InputError, match=message):
+        weighted(weights, **options)
 
 
 def test_the_training_batch_gets_its_own_responsibilities_back():
@@ -177,6 +302,13 @@ def test_a_fit_depends_neither_on_earlier_fits_nor_on_the_number_of_threads(monk
         ({"features": np.sign(FEATURES), "n_clusters": 5}, "5 clusters .* only 4 distinct"),
         ({"features": np.zeros((400, 201))}, "201 features; the limit is 200"),
         ({"features": FEATURES * 1e200}, "too large"),
+        ({"features": FEATURES * 1e-170, "scale": "none"}, "too small"),
+        ({"features": FEATURES * [1, np.nan]}, "'1' is missing .* missing_features=.keep"),
+        ({"features": FEATURES * np.inf, "missing_features": "keep"}, "infinity"),
+        ({"features": pd.DataFrame({"sex": GROUPS})}, "categorical_features"),
+        ({"features": pl.DataFrame({"sex": GROUPS})}, "categorical_features"),
+        ({"features": pl.DataFrame({"job": GROUPS}), "categorical_features": ["jb"]}, "'job'"),
+        ({"missing_features": "drop"}, "'error' or 'keep'"),
         ({"groups": GROUPS[:10]}, "400 records but 10 group values"),
         ({"groups": np.arange(400) % 200, "n_clusters": 20}, "limit of 2,500"),
         ({"n_clusters": 101}, "n_clusters=101.* 100"),

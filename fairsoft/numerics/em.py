@@ -10,7 +10,7 @@ from scipy.special import entr
 from fairsoft.numerics.balance.constraints import Promise
 from fairsoft.numerics.balance.projection import Dual, Search
 from fairsoft.numerics.balance.tilt import shifted, softmax, tiltable_log_odds
-from fairsoft.numerics.blocks import CHUNK_ROWS, Floats, map_chunks, sum_chunks
+from fairsoft.numerics.blocks import CHUNK_ROWS, Bools, Floats, map_chunks, sum_chunks
 from fairsoft.numerics.mixture import Family, Mixture, Terms
 from fairsoft.numerics.units import Units
 from fairsoft.settings import Settings
@@ -33,6 +33,8 @@ LEAST_TRIAL_FLOOR = 1e-4
 START_SMOOTHING = 0.1
 TRIAL_KMEANS_STEPS, PLAIN_KMEANS_STEPS = 4, 10
 KMEANS_DRAWS = 3
+# A trial sees few values of a number this sparse, and under full covariances EM corrects it slowly.
+SPARSE_SHARE = 0.5
 BIN_WIDTH = 1 / 8  # deviations
 MOST_LUMPINESS, MOST_POWER = 2.0, 4.0
 
@@ -85,7 +87,8 @@ def seed_mixture(
         plain = np.ones((1, units.points.shape[1]))
         return _kmeans(units, simple, n_clusters, plain, PLAIN_KMEANS_STEPS, rng)
 
-    units = units.sketch(max(TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER * n_clusters), rng)
+    whole, units = units, units.sketch(max(TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER * n_clusters), rng)
+    is_sparse = (family.known < SPARSE_SHARE) & (not family.diagonal)
     if len(units) < TRIAL_UNITS_PER_PARAMETER * n_clusters * (family.n_terms - len(family.shares)):
         family = simple
     scales = _emphases(units, family, rng)
@@ -99,7 +102,21 @@ def seed_mixture(
         better = (objectives.max() - objectives).round(6).argsort(kind="stable")[: n_trials // 2]
         components = np.arange(len(moments)).reshape(n_clusters, n_trials)[:, better].ravel()
         mixture, n_trials = family.maximise(moments[components]), len(better)
-    return mixture
+    return _refitted(mixture, is_sparse, whole, simple) if is_sparse.any() else mixture
+
+
+def _refitted(mixture: Mixture, chosen: Bools, units: Units, diagonal: Family) -> Mixture:
+    """With the chosen numbers' means and variances taken from all the values that are known."""
+
+    def visit(rows: slice) -> tuple[Floats]:
+        table = softmax(mixture.log_joint(units.points[rows]))[0] * units.weights[rows]
+        return (diagonal.moments(diagonal.terms(units.points[rows]), table, None),)
+
+    plain = diagonal.maximise(*sum_chunks(visit, len(units), _chunk_rows(diagonal)))
+    covariances = np.where(chosen | chosen[:, None], plain.covariances, mixture.covariances)
+    return replace(
+        mixture, means=np.where(chosen, plain.means, mixture.means), covariances=covariances
+    )
 
 
 def _kmeans(

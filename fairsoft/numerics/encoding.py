@@ -7,14 +7,14 @@ What is missing stays NaN, in all of its columns.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_LEVELS
-from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.settings import Scale
 
@@ -33,6 +33,8 @@ ROUNDING_UNITS = 8
 # Squares of values outside this range overflow or vanish.
 SMALLEST, LARGEST = 1e-140, 1e150
 
+Levels: TypeAlias = tuple[tuple[str, ...] | None, ...]  # each feature's; None for a number
+
 
 @dataclass(frozen=True)
 class Features:
@@ -40,7 +42,7 @@ class Features:
 
     names: tuple[str, ...]
     values: Floats  # (records, features) NaN where missing; a category's are positions in `levels`
-    levels: tuple[tuple[str, ...] | None, ...]  # for each feature; None for a number
+    levels: Levels
 
     @classmethod
     def of_numbers(cls, values: Floats) -> Self:
@@ -126,7 +128,7 @@ class CategoryEncoding(BaseModel):
                 "levels, or leave it out if it is an identifier."
             )
         shares = mass / (mass.sum() or 1)
-        common = (shares >= RARE_SHARE) & np.array([level != OTHER for level in levels], bool)
+        common = common_levels(mass, levels)
         rest = float(shares[~common].sum())
         return cls(
             name=name,
@@ -247,6 +249,12 @@ class Scatter:
         between = (self.sums**2 / np.where(self.mass > 0, self.mass, np.inf)).sum(axis=0)
         mass = self.mass.sum(axis=0)
         return float((np.maximum(self.squares - between, 0)[mass > 0] / mass[mass > 0]).sum())
+
+
+def common_levels(mass: Floats, levels: tuple[str, ...]) -> Bools:
+    """The levels that are not pooled as OTHER."""
+    named = np.array([level != OTHER for level in levels], dtype=bool)
+    return np.asarray(named & (mass > 0) & (mass >= RARE_SHARE * mass.sum()))
 
 
 def is_constant(low: float, high: float, precision: float = float(np.finfo(float).eps)) -> bool:

@@ -163,6 +163,7 @@ class Family:
     covariance: Covariance
     floor: Floats  # (numbers,) added to each variance
     variances: Floats  # (numbers,) of the whole table
+    known: Floats  # (numbers,) the share of the table that has a value
     shares: Floats  # (slots,) of the whole table
     widths: Ints  # (categories,) the slots of each
     smoothing: float = SMOOTHING
@@ -177,16 +178,19 @@ class Family:
         reg_covar: float,
     ) -> Self:
         n_numbers = len(encoding.numbers)
-        variances, reach = np.zeros(n_numbers), np.zeros(n_numbers)
+        variances, reach, mass = np.zeros((3, n_numbers))
         for position in range(n_numbers):
             squares = points[:, position] ** 2  # about the mean, which is 0
-            mass = weights.sum(where=~np.isnan(squares))
+            mass[position] = weights.sum(where=~np.isnan(squares))
             np.fmax(squares, 0, out=squares)
-            variances[position], reach[position] = weights @ squares / (mass or 1), squares.max()
+            variances[position], reach[position] = weights @ squares, squares.max()
+        variances /= np.where(mass > 0, mass, 1)
         # Moments carry a rounding error of about 1e-16 of the largest. The floor must dwarf it.
         floor = np.maximum(reg_covar, 1e-12 * np.where(reach > 0, reach, 1))
         widths = np.array([each.width for each in encoding.categories if each.width], dtype=int)
-        return cls(covariance, floor, variances, encoding.means[n_numbers:], widths)
+        return cls(
+            covariance, floor, variances, mass / weights.sum(), encoding.means[n_numbers:], widths
+        )
 
     @property
     def diagonal(self) -> bool:

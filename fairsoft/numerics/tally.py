@@ -10,36 +10,54 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from fairsoft.numerics.blocks import Floats, Ints, sum_chunks
+from fairsoft.numerics.encoding import Levels
 from fairsoft.numerics.groups import UNKNOWN, Attribute
 from fairsoft.numerics.segmentation import Segmentation
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Weighted sums of the known values of features, in clusters or in groups: the parts."""
+    """Weighted sums of the known values of features, in clusters or in groups: the parts.
+
+    A category's values are codes, so only its mass and its sums by level mean anything.
+    """
 
     origin: Floats  # (features,) sums about a value, not 0, keep a small spread of large values
+    levels: Levels
+    totals: Floats  # (parts,) the mass of all records, be their values known or not
     mass: Floats  # (parts, features)
     sums: Floats  # (parts, features) of value - origin
     squares: Floats  # (parts, features) of (value - origin)²
+    by_level: Floats  # (parts, levels of all categories) mass
+
+    @classmethod
+    def of(cls, values: Floats, levels: Levels, origin: Floats, parts: Floats | csc_array) -> Self:
+        """`values` is (rows, features), and `parts` each row's weight in each, (parts, rows)."""
+        offsets = np.nan_to_num(values - origin)
+        mass, sums, squares = (parts @ each for each in (~np.isnan(values), offsets, offsets**2))
+        by_level = sum_by_level(parts, values, levels)
+        return cls(origin, levels, parts.sum(axis=1), mass, sums, squares, by_level)
 
     def __add__(self, other: Self) -> Self:
         shift = other.origin - self.origin
         sums = other.sums + shift * other.mass
-        squares = other.squares + shift * (other.sums + sums)
-        return type(self)(
-            self.origin, self.mass + other.mass, self.sums + sums, self.squares + squares
-        )
+        moved = replace(other, sums=sums, squares=other.squares + shift * (other.sums + sums))
+        return type(self)(self.origin, self.levels, *map(operator.add, self._sums, moved._sums))
 
     def __getitem__(self, parts: Ints) -> Self:
-        return type(self)(self.origin, self.mass[parts], self.sums[parts], self.squares[parts])
+        return type(self)(self.origin, self.levels, *(each[parts] for each in self._sums))
 
     def total(self) -> Self:
         """All parts as one."""
-        sums = (each.sum(axis=0, keepdims=True) for each in (self.mass, self.sums, self.squares))
-        return type(self)(self.origin, *sums)
+        sums = (each.sum(axis=0, keepdims=True) for each in self._sums)
+        return type(self)(self.origin, self.levels, *sums)
+
+    @property
+    def _sums(self) -> tuple[Floats, ...]:
+        return self.totals, self.mass, self.sums, self.squares, self.by_level
 
     @property
     def means(self) -> Floats:
@@ -121,25 +139,25 @@ class Tally:
         segmentation: Segmentation,
         attributes: Sequence[Attribute],
         features: Floats | None = None,
+        levels: Levels | None = None,
     ) -> Self:
-        """`features` is (records, features), with NaN where a value is missing."""
+        """`features` is (records, features), with NaN for missing, as in `Features`."""
         n_records, n_clusters = segmentation.responsibilities.shape
         values = np.empty((n_records, 0)) if features is None else features
+        named = levels or (None,) * values.shape[1]
         origin = np.nan_to_num([column[np.isnan(column).argmin()] for column in values.T])
 
         def add_up(rows: slice) -> tuple[Self]:
             table = segmentation.responsibilities[rows].astype(np.float64)
             placed = np.eye(n_clusters)[segmentation.labels[rows]], table, table**2
-            offsets = np.nan_to_num(values[rows] - origin)
-            powers = np.isfinite(values[rows]).astype(np.float64), offsets, offsets**2
 
             def by_group(attribute: Attribute) -> GroupSums:
                 codes, n_groups = attribute.codes[rows], len(attribute.groups)
                 counts, mass, squares = (sum_by_group(each, codes, n_groups) for each in placed)
-                moments = Moments(origin, *(sum_by_group(each, codes, n_groups) for each in powers))
+                moments = Moments.of(values[rows], named, origin, memberships(codes, n_groups))
                 return GroupSums(attribute.name, attribute.groups, counts, mass, squares, moments)
 
-            profile = Moments(origin, *(table.T @ each for each in powers))
+            profile = Moments.of(values[rows], named, origin, table.T)
             entropy = float(segmentation.uncertainty[rows].sum(dtype=np.float64))
             return (cls(segmentation.names, tuple(map(by_group, attributes)), profile, entropy),)
 
@@ -183,3 +201,20 @@ def sum_by_group(values: Floats, codes: Ints, n_groups: int) -> Floats:
     for total, column in zip(sums.T, values.T, strict=True):
         total[:] = np.bincount(slots, column, n_groups + 1)
     return sums
+
+
+def memberships(codes: Ints, n_groups: int) -> csc_array:
+    """1 where a row is in a group, (groups + 1, rows), with the rows of unknown group last."""
+    slots, n_rows = np.where(codes == UNKNOWN, n_groups, codes), len(codes)
+    return csc_array((np.ones(n_rows), slots, np.arange(n_rows + 1)), shape=(n_groups + 1, n_rows))
+
+
+def sum_by_level(parts: Floats | csc_array, values: Floats, levels: Levels) -> Floats:
+    """(parts, rows) weights summed to (parts, levels of all categories)."""
+    sums = [np.empty((0, parts.shape[0]))]
+    for column, own in zip(values.T, levels, strict=True):
+        if own is not None:
+            codes = np.nan_to_num(column, nan=UNKNOWN).astype(np.intp)
+            product = memberships(codes, len(own)) @ parts.T
+            sums.append((product if isinstance(product, np.ndarray) else product.toarray())[:-1])
+    return np.vstack(sums).T

@@ -20,7 +20,14 @@ from fairsoft.config import Config, file_format
 from fairsoft.errors import noting
 from fairsoft.numerics.blocks import Floats, Ints
 from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.tally import GroupSums, Moments, Tally, sum_by_group
+from fairsoft.numerics.tally import (
+    GroupSums,
+    Moments,
+    Tally,
+    memberships,
+    sum_by_group,
+    sum_by_level,
+)
 from fairsoft.sources.columns import NOISE, Field, Rows, check_probabilities, tolerance
 from fairsoft.sources.records import Census, Reading, read_records
 from fairsoft.sources.relation import Relation
@@ -152,14 +159,28 @@ class Cells:
         squares = table([self.total(share, share) for share in shares])
         by_cell = [counts, mass, squares, *moments()]
 
+        # A category is grouped by, so its offset is the same throughout a cell.
+        levels = self.reading.levels()
+        unused = np.zeros(len(labels))
+        codes = table(
+            [
+                unused if own is None else np.where(known, np.add(offset, start), np.nan)
+                for own, (start, (known, offset, _)) in zip(levels, features, strict=True)
+            ]
+        )
+
         def by_group(attribute: Attribute) -> GroupSums:
             sums = [sum_by_group(each, attribute.codes, len(attribute.groups)) for each in by_cell]
-            counts, mass, squares, *powers = sums
-            features = Moments(origin, *powers)
+            counts, mass, squares, known, offsets, squared = sums
+            parts = memberships(attribute.codes, len(attribute.groups)) * self.total()
+            by_level = sum_by_level(parts, codes, levels)
+            features = Moments(origin, levels, mass.sum(axis=1), known, offsets, squared, by_level)
             return GroupSums(attribute.name, attribute.groups, counts, mass, squares, features)
 
         by_segment = np.array([[each.sum(axis=0) for each in moments(share)] for share in shares])
-        profile = Moments(origin, *by_segment.swapaxes(0, 1))
+        known, offsets, squared = by_segment.swapaxes(0, 1)
+        by_level = sum_by_level(mass.T, codes, levels)
+        profile = Moments(origin, levels, mass.sum(axis=0), known, offsets, squared, by_level)
         total_entropy = float(self.total(entropy).sum())
         return Tally(names, tuple(map(by_group, attributes)), profile, total_entropy)
 
@@ -258,5 +279,6 @@ def _fingerprint(tally: Tally) -> str:
     for sums in tally.attributes:
         moments = sums.features
         values = np.append(sums.mass, moments.means**2 + moments.variances)
+        values = np.append(values, moments.by_level)
         parts += [sums.groups, sums.counts.tolist(), [f"{value:.6g}" for value in values]]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -13,7 +13,7 @@ import numpy as np
 
 from fairsoft.audit.provenance import error_message
 from fairsoft.numerics.blocks import Floats
-from fairsoft.numerics.encoding import Encoding, Features
+from fairsoft.numerics.encoding import Encoding
 from fairsoft.numerics.fairlets.decomposition import (
     fairlet_log_likelihood,
     fairlet_medoids,
@@ -66,7 +66,7 @@ class Fitter:
     def _fit_point(self, settings: Settings, *, with_blind: bool) -> Iterator[Measurements]:
         records = self.records
         problem = Problem.of(
-            Features.of_numbers(records.features), records.attributes, settings, self.min_group_size
+            records.feature_table, records.attributes, settings, self.min_group_size
         )
         members = [_fit_seed(problem, seed) for seed in self.seeds]
         if with_blind:

@@ -25,10 +25,8 @@ logger = logging.getLogger(__name__)
 
 
 def begin(config: Config, audit: str, as_of: date | None, flow_run_id: str | None) -> Attempt:
-    if not config.audit(audit).features:
-        raise InputError(
-            f"Audit {audit!r} has no features. List the numeric columns to cluster on."
-        )
+    if not config.audit(audit).feature_names:
+        raise InputError(f"Audit {audit!r} has no features. List the columns to cluster on.")
     return audit_steps.begin(config, Request(audit, as_of, flow_run_id=flow_run_id))
 
 

@@ -15,4 +15,4 @@ def known(real_data):
 
 @pytest.fixture(scope="session")
 def known_mixture(known):
-    return Mixture(known["weights"], known["means"], known["covariances"])
+    return Mixture.gaussian(known["weights"], known["means"], known["covariances"])

@@ -52,7 +52,7 @@ def test_distances_match_quadrature_from_tiny_paths_to_long_ones(rng):
 @pytest.mark.parametrize("deviations", [50, 1000])
 def test_points_far_from_every_component_have_the_right_distance(deviations):
     covariances = np.array([np.eye(2), np.diag([1.0, 0.25])])
-    mixture = Mixture(np.array([0.5, 0.5]), np.array([[0.0, 0], [0.01, 0]]), covariances)
+    mixture = Mixture.gaussian(np.array([0.5, 0.5]), np.array([[0.0, 0], [0.01, 0]]), covariances)
     points = np.array([[deviations, 0.0], [deviations, 0.1]])
     found = distance_matrix(mixture, points, points)[0, 1]
     assert found == pytest.approx(distance_by_quadrature(mixture, *points), rel=1e-7)

@@ -4,11 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.stats import multivariate_normal
+from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from fairsoft import FairSoftClustering
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.em import fit_mixture
+from fairsoft.numerics.encoding import Encoding, Features
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.member import score
 from fairsoft.numerics.mixture import Family, Mixture
@@ -48,7 +50,9 @@ def test_the_weighted_fit_equals_scikit_learns_on_repeated_centres(covariance):
     centres, sizes = wage_gap(80)[0], rng.choice([2, 3], 80)
     start = Mixture.spherical(centres[:3], np.ones(2))
     settings = Settings(n_clusters=3, max_iter=15, tol=1e-300)
-    family = Family.of(centres, covariance, 1e-2)
+    family = Family.of(
+        centres, sizes, Encoding.fit(Features.of_numbers(centres), "none"), covariance, 1e-2
+    )
     ours = fit_mixture(ungrouped(centres, sizes), start, family, settings).mixture
 
     theirs = GaussianMixture(
@@ -121,3 +125,38 @@ def test_a_sample_keeps_a_rare_group_whole_and_stands_for_all():
     sample = units.sample(5_000, np.random.default_rng(0))
     assert np.bincount(sample.cells).tolist() == [pytest.approx(5_000, rel=0.05), 40]
     assert sample.cell_weights.tolist() == [pytest.approx(99_960, rel=0.05), 40]
+
+
+def in_a_row(seed, n_clusters=3, n_noise=1, n_records=900):
+    """Round clusters 5 deviations apart in the first feature, and a coin toss for a group."""
+    rng = np.random.default_rng(seed)
+    cluster = rng.integers(n_clusters, size=n_records)
+    features = rng.normal(size=(n_records, 1 + n_noise))
+    features[:, 0] += 5 * cluster
+    return features, rng.integers(2, size=n_records), cluster
+
+
+@pytest.mark.parametrize(("fairlets", "least"), [("none", 0.95), ("mwd", 0.9)])
+@pytest.mark.parametrize("seed", range(10))
+def test_three_plain_clusters_are_found_from_every_seed(seed, fairlets, least):
+    features, groups, cluster = in_a_row(seed)
+    model = FairSoftClustering(3, fairlets=fairlets, random_state=seed)
+    assert (
+        adjusted_rand_score(cluster, model.fit_predict(features, sensitive_features=groups))
+        >= least
+    )
+
+
+@pytest.mark.parametrize(("n_clusters", "n_noise"), [(4, 1), (3, 20)])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_member_finds_more_clusters_among_more_noise(seed, n_clusters, n_noise):
+    features, _, cluster = in_a_row(seed, n_clusters, n_noise, 3000)
+    labels = FairSoftClustering(n_clusters, n_runs=1, random_state=seed).fit_predict(features)
+    assert adjusted_rand_score(cluster, labels) >= 0.95
+
+
+def test_a_few_far_records_get_their_own_cluster_although_trials_see_a_sample():
+    features = np.random.default_rng(0).normal(size=(30_000, 2))
+    features[:6] += 200
+    labels = FairSoftClustering(2, covariance="kmeans", n_runs=1).fit_predict(features)
+    assert (labels == labels[0]).sum() == 6

@@ -169,7 +169,7 @@ def test_blocked_solver_is_within_a_tenth_of_the_optimum_on_real_data(real_data,
     points, side = scale(features[rows]), groups[rows, 0].is_in(["Male", "married"]).to_numpy()
     size = int(np.ceil(side.sum() / (~side).sum()))
     blind = GaussianMixture(10, reg_covar=1e-2, random_state=0).fit(points)
-    metric = Mixture(blind.weights_, blind.means_, blind.covariances_)
+    metric = Mixture.gaussian(blind.weights_, blind.means_, blind.covariances_)
 
     blocked = blocked_hubs(points, side, size, metric, rng)
     optimum = solve_stars(points, side, size, metric, parallel_distance_matrix, exact_edges)

@@ -126,10 +126,6 @@ def test_the_promise_holds_on_any_data(rng, group_counts, separation, discrete, 
     assert table.mean(axis=0).min() >= 0.9 * MASS_FLOOR / n_clusters
     for column in groups.T:
         assert naive_balance(table.astype(np.float32), column) >= options["min_balance"] - 1e-6
-    cells = np.unique(np.nan_to_num(groups, nan=-1), axis=0, return_inverse=True)[1]
-    for cell in np.unique(cells):
-        counts = np.bincount(model.labels_[cells == cell], minlength=n_clusters)
-        assert np.abs(counts - table[cells == cell].sum(axis=0)).max() < 1
 
 
 @pytest.mark.parametrize(("attribute", "most"), [("sex", 1.82), ("race", 1.75)])

@@ -1,67 +1,115 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import LinearConstraint, milp
+from scipy import sparse
+from scipy.optimize import linprog
+from scipy.special import softmax
 
 from fairsoft import FairSoftClustering
-from fairsoft.numerics.balance import rounding
-from tests.generated import generators
+from fairsoft.numerics.balance.constraints import Promise
+from fairsoft.numerics.balance.rounding import MOVE_COST, balanced_labels
+from fairsoft.numerics.groups import Attribute
+from fairsoft.numerics.units import Units, record_cells
+from tests.generated import generators, naive_balance
 
 
-def kept(table, labels):
-    return table[np.arange(len(table)), labels].sum(dtype=float)
+def labelled(table, columns, balance, weights=None):
+    attributes = [Attribute("g", tuple(map(str, range(c.max() + 1))), c) for c in columns]
+    cells, composition = record_cells(attributes, len(table))
+    order = cells.argsort().astype(np.int32)
+    weights = np.ones(len(table)) if weights is None else weights
+    units = Units(np.empty((len(cells), 0)), weights[order], cells[order], composition)
+    promise = Promise(balance, [attribute.counts > 0 for attribute in attributes])
+    return balanced_labels(table, table.argmax(axis=1).astype(np.int32), order, units, promise)
 
 
-def most_probability(table):
-    n_records, n_clusters = table.shape
-    mass = table.sum(axis=0).round(9)
-    one_label = LinearConstraint(np.kron(np.eye(n_records), np.ones(n_clusters)), 1, 1)
-    counts = LinearConstraint(np.tile(np.eye(n_clusters), n_records), np.floor(mass), np.ceil(mass))
-    return -milp(-table.ravel(), constraints=[one_label, counts], integrality=1).fun
+def leaning(rng, group_counts, n_records=900, n_clusters=3):
+    """Responsibilities in which each group leans to some clusters."""
+    columns = [rng.integers(count, size=n_records) for count in group_counts]
+    leanings = sum(0.4 * rng.normal(size=(c.max() + 1, n_clusters))[c] for c in columns)
+    return softmax(2 * rng.normal(size=(n_records, n_clusters)) + leanings, axis=1), columns
 
 
-@given(generators, st.integers(1, 60), st.integers(1, 6), st.booleans())
-def test_labels_keep_the_most_probability_that_the_counts_allow(rng, n_records, n_clusters, ties):
-    table = rng.dirichlet(rng.uniform(0.1, 3, n_clusters), n_records)
-    if ties:
-        table = table[rng.integers(min(3, n_records), size=n_records)]
-    labels = rounding.round_cell(table)
-    assert np.abs(np.bincount(labels, minlength=n_clusters) - table.sum(axis=0)).max() < 1
-    assert kept(table, labels) == pytest.approx(most_probability(table), rel=1e-4)
+def least_cost(costs, columns, balance):
+    """If records could be split between clusters."""
+    n_records, n_clusters = costs.shape
+    masks = [codes == group for codes in columns for group in set(codes)]
+    rows = [row for m in masks for row in (balance * m.mean() - m, m - m.mean() / balance)]
+    bounds = sparse.kron(np.array(rows), sparse.eye(n_clusters))
+    one_label = sparse.kron(sparse.eye(n_records), np.ones((1, n_clusters)))
+    zeros, ones = np.zeros(bounds.shape[0]), np.ones(n_records)
+    return linprog(costs.ravel(), bounds, zeros, one_label, ones).fun
 
 
-@pytest.mark.parametrize("n_distinct", [5, 60_000])
-def test_a_large_cell_is_rounded_as_well_as_if_solved_whole(monkeypatch, n_distinct):
-    rng = np.random.default_rng(0)
-    table = rng.dirichlet([3, 1, 0.5, 0.1], n_distinct)[rng.integers(n_distinct, size=60_000)]
-    table = table.astype(np.float32)
-    labels = rounding.round_cell(table)
-    monkeypatch.setattr(rounding, "WHOLE_RECORDS", len(table))
-    assert np.abs(np.bincount(labels) - table.sum(axis=0, dtype=float)).max() < 1
-    assert kept(table, labels) == pytest.approx(kept(table, rounding.round_cell(table)), rel=1e-5)
+@settings(max_examples=15)
+@given(generators, st.sampled_from([[2], [4], [2, 3]]), st.sampled_from([0.8, 0.9, 0.95]))
+def test_labels_keep_the_promise_at_nearly_the_least_cost(rng, group_counts, balance):
+    table, columns = leaning(rng, group_counts)
+    labels = labelled(table, columns, balance)
+    for codes in columns:
+        assert naive_balance(np.eye(3)[labels], codes) >= balance
+    costs = np.log(table.max(axis=1, keepdims=True) / table)
+    costs += MOVE_COST * (costs > 0)
+    assert costs[np.arange(900), labels].sum() <= 1.2 * least_cost(costs, columns, balance) + 3
 
 
-def test_hard_rows_keep_their_labels():
-    labels = np.random.default_rng(0).integers(4, size=50_000)
-    np.testing.assert_array_equal(rounding.round_cell(np.eye(4)[labels]), labels)
+@given(generators)
+def test_no_record_that_moved_could_go_back(rng):
+    table, (codes,) = leaning(rng, [2], n_records=300)
+    labels, likeliest = labelled(table, [codes], 0.9), table.argmax(axis=1)
+    for record in np.flatnonzero(labels != likeliest):
+        undone = np.where(np.arange(300) == record, likeliest, labels)
+        assert naive_balance(np.eye(3)[undone], codes) < 0.9 + 1e-6
 
 
-@pytest.mark.parametrize("noise", [1e-8, 1e-10, 1e-11, 1e-12, 1e-15])
-def test_near_ties_do_not_send_records_round_in_circles(noise):
-    rng = np.random.default_rng(0)
-    table = rng.dirichlet(np.ones(10)) + noise * rng.random((2000, 10))
-    labels = rounding.round_cell(table)
-    assert np.abs(np.bincount(labels, minlength=10) - table.sum(axis=0)).max() < 1
+def test_the_least_certain_records_move():
+    # Each cluster has 7 of one group and 3 of the other, and balance 0.8 needs 6 and 4.
+    chances = np.array([0.99, 0.9, 0.6, 0.9, 0.8, 0.9, 0.9, 0.1, 0.1, 0.1])
+    table = np.column_stack([np.r_[chances, 1 - chances], np.r_[1 - chances, chances]])
+    labels = labelled(table, [np.repeat([0, 1], 10)], 0.79)
+    assert np.flatnonzero(labels != table.argmax(axis=1)).tolist() == [2, 12]
+
+
+@given(generators)
+def test_weighted_labels_keep_the_weighted_promise(rng):
+    table, (codes,) = leaning(rng, [3])
+    counts = rng.integers(4, size=900)
+    labels = labelled(table, [codes], 0.9, counts.astype(float))
+    assert naive_balance(np.eye(3)[labels.repeat(counts)], codes.repeat(counts)) >= 0.9
+
+
+def test_equal_rows_are_split_if_they_must_be():
+    table, codes = np.repeat([[0.6, 0.4], [0.4, 0.6]], 100, axis=0), np.repeat([0, 1], 100)
+    assert naive_balance(np.eye(2)[labelled(table, [codes], 0.9)], codes) >= 0.9
+
+
+@given(generators)
+def test_perfect_balance_is_missed_by_under_a_record(rng):
+    table, (codes,) = leaning(rng, [2], n_records=301)
+    labels = labelled(table, [codes], 1.0)
+    due = np.bincount(labels) * codes.mean()
+    assert np.abs(np.bincount(labels, codes) - due).max() < 1
 
 
 @pytest.mark.parametrize("fairlets", ["none", "mwd"])
-def test_errors_do_not_add_up_over_a_groups_many_cells(fairlets):
+def test_a_coin_toss_for_a_group_moves_nobody(fairlets):
     rng = np.random.default_rng(0)
-    groups = rng.integers([2, 16, 12], size=(3000, 3))
-    features = rng.normal(size=(3000, 2)) + groups[:, :1]
-    model = FairSoftClustering(8, fairlets=fairlets).fit(features, sensitive_features=groups)
-    errors = np.eye(8)[model.labels_] - model.responsibilities_
-    # A group spans 24 to 192 cells, each of which may be a record off.
-    for column in groups.T:
-        assert max(np.abs(errors[column == g].sum(axis=0)).max() for g in set(column)) < 3
+    features, coin = rng.normal(size=(6000, 2)), rng.integers(2, size=6000)
+    model = FairSoftClustering(3, fairlets=fairlets).fit(features, sensitive_features=coin)
+    np.testing.assert_array_equal(model.labels_, model.blind_labels_)
+    np.testing.assert_array_equal(model.labels_, model.responsibilities_.argmax(axis=1))
+
+
+def test_clusters_too_small_to_hold_each_of_100_groups_keep_their_records():
+    rng = np.random.default_rng(0)
+    cluster = rng.permutation(np.repeat(range(4), [2000, 1911, 48, 41]))
+    table = softmax(4 * np.eye(4)[cluster] + rng.normal(size=(4000, 4)) / 2, axis=1)
+    labels = labelled(table, [rng.integers(100, size=4000)], 0.9)
+    np.testing.assert_allclose(np.bincount(labels), np.bincount(cluster), rtol=0.05)
+
+
+def test_errors_do_not_add_up_over_a_groups_many_cells():
+    table, columns = leaning(np.random.default_rng(0), [2, 16, 12], n_records=3000, n_clusters=4)
+    labels = labelled(table, columns, 0.9)
+    assert min(naive_balance(np.eye(4)[labels], codes) for codes in columns) >= 0.9

@@ -9,6 +9,7 @@ from sklearn.preprocessing import scale
 
 from fairsoft import FairSoftClustering
 from fairsoft.config import load_config
+from fairsoft.numerics.encoding import Encoding, Features
 from fairsoft.settings import Settings
 from fairsoft.sweep import fitting
 from fairsoft.sweep.fitting import STABILITY_RECORDS, n_parameters, spaced_rows, stabilities
@@ -84,7 +85,9 @@ def test_bic_is_scikit_learns_and_finds_planted_clusters(config_path, covariance
 
 
 def test_kmeans_has_only_its_means_to_fit():
-    assert n_parameters("kmeans", n_clusters=4, n_features=3) == 12
+    features = Features(("x", "y", "job"), np.tile(np.arange(3.0), (3, 1)).T, (None, None, "abc"))
+    encoding = Encoding.fit(features, "standard")
+    assert n_parameters("kmeans", 4, encoding) == 4 * (2 + 2)
 
 
 def test_stability_ignores_the_numbering_of_clusters():

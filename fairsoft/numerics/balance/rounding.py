@@ -20,7 +20,7 @@ from fairsoft.numerics.units import Units
 # What any move costs, in nats, or many near ties would move to spare one clearer record.
 MOVE_COST = 0.25
 FIRST_PRICE, PRICE_RISE, LAST_PRICE = 0.2, 1.2, 2_000.0
-MAX_ROUNDS, PATIENCE = 400, 60
+MAX_ROUNDS, PATIENCE, TIDYING_ROUNDS = 400, 60, 3
 LEAST_PROBABILITY = 1e-30
 # Records are taken in the order of their leads, counted in these steps of a nat.
 LEAD_STEPS = 512
@@ -88,11 +88,10 @@ class Bounds:
         """What to add to the slack at any masses, so that whole records can meet the bounds.
 
         A range narrower than one record is widened to that. A group that is due less than one
-        record of a cluster at the start cannot have its share, and is only kept from gaining.
+        record of a cluster at the start cannot have its share, so it keeps what it has.
         """
         exempt = np.tile(self.due(start) < self.balance, 2)
         held = np.tile(self.record_weights, 2) / 2 - start @ self.rows
-        held[:, : len(self.record_weights)] = self.records.cell_weights.sum()
 
         def allowance(mass: Floats) -> Floats:
             lacking = np.maximum(1 - self.due(mass) * (1 / self.balance - self.balance), 0)
@@ -132,7 +131,7 @@ def _settle(
     """The labels that came nearest to the bounds, their masses, and whether they meet them."""
     prices = np.full((len(mass), bounds.rows.shape[1]), FIRST_PRICE)
     best, least, last_gain, horizon = (labels, mass), np.inf, 0, 0.0
-    labels = labels.copy()
+    labels, composition = labels.copy(), bounds.records.composition
     for done in range(MAX_ROUNDS):
         slack = mass @ bounds.rows + allowance(mass)
         broken = slack < -TOLERANCE
@@ -145,8 +144,13 @@ def _settle(
         gain = np.ptp(bounds.effects @ (prices * broken).T, axis=1).max()
         horizon = max(horizon, (gain - MOVE_COST) * LEAD_STEPS)
         change = _move(queue, horizon, bounds.effects, prices, labels, slack)
-        mass = mass + change @ bounds.records.composition
-    return *best, not least
+        mass = mass + change @ composition
+    labels, mass = best
+    # Later moves may have made earlier ones needless. At a prohibitive price, only those change.
+    for _ in range(0 if least else TIDYING_ROUNDS):
+        slack, prices = mass @ bounds.rows + allowance(mass), np.full(prices.shape, 1 / TOLERANCE)
+        mass = mass + _move(queue, horizon, bounds.effects, prices, labels, slack) @ composition
+    return labels, mass, not least
 
 
 @kernel
