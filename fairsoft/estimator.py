@@ -93,6 +93,8 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         The most EM steps that a member's fair fit took.
     """
 
+    _categorical: list[int]
+
     def __init__(
         self,
         n_clusters: int = 5,

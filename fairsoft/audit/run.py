@@ -216,7 +216,7 @@ def prepare(attempt: Attempt, records: Records) -> Problem:
             f"Audit {attempt.request.audit!r} needs features and a model table to fit clusters."
         )
     records = records.complete()
-    return Problem.of(records.features, records.attributes, audit.model, audit.min_group_size)
+    return Problem.of(records.feature_table, records.attributes, audit.model, audit.min_group_size)
 
 
 def fit(problem: Problem, index: int) -> Member:

@@ -72,7 +72,7 @@ def _check_audit(config: Config, name: str, as_of: date | None) -> None:
         from fairsoft.numerics.member import Problem
 
         fitted = records.complete()
-        Problem.of(fitted.features, fitted.attributes, audit.model, audit.min_group_size)
+        Problem.of(fitted.feature_table, fitted.attributes, audit.model, audit.min_group_size)
 
 
 def _show_counts(name: str, audit: Audit, census: "Census") -> None:

@@ -251,7 +251,7 @@ class Scatter:
         return float((np.maximum(self.squares - between, 0)[mass > 0] / mass[mass > 0]).sum())
 
 
-def common_levels(mass: Floats, levels: tuple[str, ...]) -> Bools:
+def common_levels(mass: Floats | Ints, levels: tuple[str, ...]) -> Bools:
     """The levels that are not pooled as OTHER."""
     named = np.array([level != OTHER for level in levels], dtype=bool)
     return np.asarray(named & (mass > 0) & (mass >= RARE_SHARE * mass.sum()))

@@ -104,8 +104,8 @@ def _moments(
                     half[k, i, i] -= weight * floor[i] / 2
                     for j in range(values.shape[1]):
                         half[k, i, j] += weight * mean[a] * values[row, j]
-                    for b, j in enumerate(gaps):
-                        half[k, i, j] += weight * (mean[a] * mean[b] + covariance[a, b]) / 2
+                    for b in range(len(gaps)):
+                        half[k, i, gaps[b]] += weight * (mean[a] * mean[b] + covariance[a, b]) / 2
     return sums, half
 
 

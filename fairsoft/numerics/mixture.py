@@ -210,7 +210,8 @@ class Family:
         values' expectations under the `mixture` that the table came from, so no mass is absent.
         """
         n_numbers = len(self.floor)
-        sums, absent = table @ terms.monomials.T, np.zeros((len(table), n_numbers))
+        sums = table @ terms.monomials.T
+        absent: Floats = np.zeros((len(table), n_numbers))
         if terms.gaps and self.diagonal:
             absent = table[:, terms.gaps.rows] @ terms.gaps.missing
         elif terms.gaps and mixture:

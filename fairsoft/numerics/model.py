@@ -115,7 +115,7 @@ def average(
     records = batch.records
     responsibilities: Floats = np.empty((len(records), orders.shape[1]), dtype=dtype)
     uncertainty: Floats = np.empty(len(records), dtype=dtype)
-    labels = np.empty(len(records), dtype=np.int32)
+    labels: Ints = np.empty(len(records), dtype=np.int32)
 
     def visit(rows: slice) -> tuple[Floats, Scatter]:
         tables = [

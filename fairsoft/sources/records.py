@@ -15,6 +15,7 @@ import polars as pl
 from fairsoft.config import Audit, Config
 from fairsoft.errors import InputError, noting, refusal
 from fairsoft.numerics.blocks import Bools, Floats, Ints
+from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import UNKNOWN, Attribute, intersect
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.numerics.tally import Tally
@@ -63,6 +64,10 @@ class Records:
     n_dropped: int  # how many of the source's records that is
     notes: tuple[str, ...]  # what reading changed, such as spellings that were merged
 
+    @property
+    def feature_table(self) -> Features:
+        return Features(self.feature_names, self.features, self.levels)
+
     def complete(self) -> Self:
         """The records that a fit takes."""
         kept, existing = self.is_complete, self.existing
@@ -91,7 +96,7 @@ class Records:
     def census(self) -> Census:
         """Without a segmentation of the user's, all records are in one segment."""
         placed = self.existing or Segmentation.of_labels(("",), np.zeros(len(self.keys), np.int16))
-        tally = Tally.of(placed, self.attributes, self.features)
+        tally = Tally.of(placed, self.attributes, self.features, self.levels)
         return Census(tally, self.feature_names, self.n_dropped, self.notes, self.input_hash)
 
     @cached_property

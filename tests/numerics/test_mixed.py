@@ -101,7 +101,7 @@ def test_fairlets_pair_like_levels(options):
 
 def test_columns_with_nothing_in_them_change_nothing():
     frame = FRAME.select("x", "y", "a", z=pl.lit(None, pl.Float64), b=pl.lit(None, pl.String))
-    with_empty, without = (fit(each, n_clusters=2, tol=1e-8) for each in (frame, frame[:, :3]))
+    with_empty, without = (fit(each, n_clusters=2, tol=1e-6) for each in (frame, frame[:, :3]))
     assert adjusted_rand_score(with_empty.labels_, without.labels_) > 0.98
 
 

@@ -63,7 +63,7 @@ class Bounds:
         self.records, self.balance = records, min(promise.min_balance + TOLERANCE, 1)
         population = records.cell_weights @ records.composition
         attribute = np.arange(len(promise.judged)).repeat([len(each) for each in promise.judged])
-        judged = np.flatnonzero(np.concatenate(promise.judged))
+        self.judged = judged = np.flatnonzero(np.concatenate(promise.judged))
         siblings = attribute[:, None] == attribute[judged]
         # From a cluster's group masses: each group's fair part of it, and the slack of each bound.
         self.fair = siblings * population[judged] / (population @ siblings)
@@ -91,9 +91,11 @@ class Bounds:
         record of a cluster at the start cannot have its share, so it keeps what it has.
         """
         exempt = np.tile(self.due(start) < self.balance, 2)
-        held = np.tile(self.record_weights, 2) / 2 - start @ self.rows
 
         def allowance(mass: Floats) -> Floats:
+            gained = (mass - start)[:, self.judged]
+            held = np.hstack([gained, -gained]) + np.tile(self.record_weights, 2) / 2
+            held -= mass @ self.rows
             lacking = np.maximum(1 - self.due(mass) * (1 / self.balance - self.balance), 0)
             return np.where(exempt, held, np.tile(lacking * self.record_weights / 2, 2))
 
