@@ -74,8 +74,11 @@ VIEWS = [
     """
     create view worst as
     with spread as (
-        select *, share / sum(share) over (partition by model, attribute, group_name) as scaled
-        from cells where judged
+        select
+            cells.*, share / sum(share) over (partition by model, attribute, group_name) as scaled,
+            -- Of the cells that the guarantee holds at its bound, any one is the worst.
+            balance - 1e-6 * (cluster = worst_cluster and group_name = worst_group)::int as rank
+        from cells join fairsoft.latest_metrics using (model, attribute) where judged
     ),
     by_group as (
         select
@@ -87,7 +90,7 @@ VIEWS = [
         model, attribute, min(balance) as soft_balance, min(hard_balance) as hard_balance,
         min(entropy) as soft_entropy, min(ratio) as entropy_ratio,
         min(impact_ratio) as impact_ratio, min(hard_impact_ratio) as hard_impact_ratio,
-        arg_min(cluster, balance) as worst_cluster, arg_min(group_name, balance) as worst_group
+        arg_min(cluster, rank) as worst_cluster, arg_min(group_name, rank) as worst_group
     from spread join by_group using (model, attribute, group_name)
     group by all
     """,

@@ -171,7 +171,7 @@ def test_the_verdict_is_that_of_existing_or_else_of_fair(site):
 def test_rounding_a_small_group_into_labels_does_not_make_the_fair_model_warn(site):
     sex = pl.Series(["x" if i < 32 else "f" if i % 2 else "m" for i in range(900)])
     site.load(people(900).with_columns(sex=sex))
-    outcome = site.run(features=["x", "y"], model=QUICK | {"n_clusters": 12}, existing=None)
+    outcome = site.run(features=["x", "y"], model=QUICK | {"n_clusters": 24}, existing=None)
     hard = site.column("select hard_impact_ratio from fairsoft.metrics where model = 'fair'")
     assert hard[0] < 0.8
     assert outcome.verdict == "pass"
