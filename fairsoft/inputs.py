@@ -10,7 +10,7 @@ from fairsoft.errors import InputError
 from fairsoft.limits import MAX_LEVELS
 from fairsoft.numerics.blocks import Floats, Ints
 from fairsoft.numerics.encoding import Features
-from fairsoft.numerics.groups import UNKNOWN, Attribute
+from fairsoft.numerics.groups import UNKNOWN, Attribute, intersect
 from fairsoft.text import suggestion
 
 # Probabilities printed with three decimals still pass.
@@ -18,7 +18,11 @@ ROW_SUM_TOLERANCE = 1e-2
 
 
 def as_features(
-    table: Any, categorical: Sequence[str | int] | None = None, missing: str = "error"
+    table: Any,
+    categorical: Sequence[str | int] | None = None,
+    missing: str = "error",
+    *,
+    finite: bool = True,
 ) -> Features:
     """An array, or a pandas or Polars frame. `categorical` names columns, or gives positions."""
     if missing not in ("error", "keep"):
@@ -34,7 +38,7 @@ def as_features(
         features = _mixed_features(table, categorical)
     if not np.isfinite(features.values).all():
         for name, column in zip(features.names, features.values.T, strict=True):
-            if np.isinf(column).any():
+            if finite and np.isinf(column).any():
                 raise InputError(f"Feature {name!r} contains infinity. Make it NaN, or a number.")
             if missing == "error" and (n_missing := np.isnan(column).sum()):
                 raise InputError(
@@ -74,7 +78,9 @@ def check_same_index(*arguments: Any) -> None:
             )
 
 
-def as_attributes(groups: Any, n_records: int) -> list[Attribute]:
+def as_attributes(
+    groups: Any, n_records: int, intersections: Sequence[Sequence[str | int]] = ()
+) -> list[Attribute]:
     """One column or several: lists, NumPy, pandas, Polars or a dict. None and NaN are unknown."""
     attributes = [Attribute(name, *_encoded(column)) for name, column in _columns(groups)]
     for attribute in attributes:
@@ -83,7 +89,14 @@ def as_attributes(groups: Any, n_records: int) -> list[Attribute]:
                 f"There are {n_records:,} records but {len(attribute.codes):,} group values. "
                 "Give one row for each record, and one column for each attribute."
             )
-    return attributes
+    known = dict(enumerate(attributes)) | {each.name: each for each in attributes}
+    for columns in intersections:
+        if isinstance(columns, str) or len(columns) < 2 or not set(columns) <= set(known):
+            raise InputError(
+                f"The intersection {columns!r} must list two or more of the columns "
+                f"{[each.name for each in attributes]}, by name or position."
+            )
+    return attributes + [intersect([known[c] for c in each]) for each in intersections]
 
 
 def as_labels(labels: Any) -> tuple[Ints, int]:

@@ -15,3 +15,9 @@ MAX_GROUP_CLUSTER_PAIRS = 2_500
 MAX_FAIRLET_SIZE = 1_000
 # Both exact fairlet solvers hold a distance for every pair of records.
 MAX_SOLVER_RECORDS = {"exact": 10_000, "flow": 2_000}
+# A repair has points for every pair of segments, and each step of its fit factors a matrix as wide
+# as its bands for each segment. Past these, nobody could review the SQL either.
+MAX_SCORECARD_SEGMENTS = 30
+MAX_SCORECARD_BANDS = 1_000
+# Segments times the pairs of judged groups within each attribute.
+MAX_SCORECARD_BOUNDS = 30_000

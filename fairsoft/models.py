@@ -13,6 +13,7 @@ class Look(NamedTuple):
 
 MODELS = {
     "existing": Look("Existing segmentation", "segment", "the one in use", "#1d2630", "o"),
+    "scorecard": Look("Scorecard", "segment", "proposed, and reads no groups", "#7b4fa3", "^"),
     "blind": Look("Blind clustering", "cluster", "fitted without regard to groups", "#8a95a1", "s"),
     "fair": Look("Fair clustering", "cluster", "fitted to keep groups balanced", "#1f7a6d", "D"),
 }

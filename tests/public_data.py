@@ -1,7 +1,13 @@
-"""The UCI data sets as (features, groups), for tests and benchmarks."""
+"""The UCI data sets, as tables or as (features, groups), for tests and benchmarks."""
 
 import numpy as np
 import polars as pl
+
+ADULT_COLUMNS = [
+    *("age", "workclass", "fnlwgt", "education", "education_num", "marital_status", "occupation"),
+    *("relationship", "race", "sex", "capital_gain", "capital_loss", "hours_per_week"),
+    *("native_country", "income"),
+]
 
 
 def adult(folder):
@@ -17,6 +23,22 @@ def bank(folder):
     table = pl.read_csv(folder / "bank-full.csv", separator=";")
     features = table.select("age", "balance", "duration").cast(pl.Float64).to_numpy()
     return features, table.select("marital")
+
+
+def adult_table(path):
+    """adult.data or adult.test."""
+    lines = [line.replace(", ", ",") for line in path.read_text().splitlines() if "," in line]
+    return pl.read_csv("\n".join([",".join(ADULT_COLUMNS), *lines]).encode())
+
+
+def bank_table(folder):
+    return pl.read_csv(folder / "bank-full.csv", separator=";")
+
+
+def diabetes_table(folder):
+    """Strack et al. (2014), less the records of unknown gender or race."""
+    table = pl.read_csv(folder / "diabetic_data.csv", infer_schema_length=None)
+    return table.filter(pl.col("gender") != "Unknown/Invalid", pl.col("race") != "?")
 
 
 def resampled_adult(folder, n_records):

@@ -16,6 +16,7 @@ from fairsoft.cli.demo import demo
 from fairsoft.cli.init import init
 from fairsoft.cli.report import report
 from fairsoft.cli.run import run
+from fairsoft.cli.scorecard import export, propose, score
 from fairsoft.cli.serve import serve
 from fairsoft.cli.sql import sql
 from fairsoft.cli.sweep import reproduce, sweep
@@ -64,6 +65,9 @@ app.command()(sql)
 app.command()(report)
 app.command()(void)
 app.command()(forget)
+app.command()(propose)
+app.command()(export)
+app.command()(score)
 app.command()(sweep)
 app.command()(reproduce)
 

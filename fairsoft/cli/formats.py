@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from decimal import Decimal
+from typing import TextIO
 
 import polars as pl
 
@@ -25,11 +26,17 @@ def write_table(rows: pl.DataFrame) -> None:
     show(table(rows.columns, cells, numeric), count)
 
 
-def write_csv(rows: pl.DataFrame) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+def write_csv(rows: pl.DataFrame, stream: TextIO | None = None) -> None:
+    writer = csv.writer(stream or sys.stdout, lineterminator="\n")
     writer.writerow(map(_for_spreadsheets, rows.columns))
     writer.writerows(map(_for_spreadsheets, row) for row in rows.iter_rows())
     sys.stdout.flush()
+
+
+def count_escaped(rows: pl.DataFrame) -> int:
+    """How many texts `write_csv` changes."""
+    texts = (value for column in rows.select(pl.col(pl.String)) for value in column)
+    return sum(_for_spreadsheets(value) != value for value in texts)
 
 
 def write_json(rows: pl.DataFrame) -> None:

@@ -169,15 +169,11 @@ def to_numbers(values: pl.Series, field: Field, rows: Rows) -> pl.Series:
 
     distinct = values.drop_nulls().unique().sort()
     spelling = folded(distinct)
-    marks = MISSING_MARKS if field.options.missing is None else ()
-    is_missing = spelling.is_in(folded([*ALWAYS_MISSING, *marks, *field.missing]).implode())
-    mapping = {"true": 1.0, "false": 0.0}
-    mapping.update(
-        zip(folded(field.recode.map), map(float, field.recode.map.values()), strict=True)
-    )
+    words = number_words(field)
+    mapping = dict(zip(folded(words), words.values(), strict=True))
     is_mapped = spelling.is_in(list(mapping))
 
-    written = distinct.filter(~is_mapped & ~is_missing)
+    written = distinct.filter(~is_mapped)
     parsed = _parse(written, field)
     if parsed.has_nulls():
         strays = written.filter(parsed.is_null())
@@ -191,6 +187,15 @@ def to_numbers(values: pl.Series, field: Field, rows: Rows) -> pl.Series:
     mapped = spelling.filter(is_mapped).replace_strict(mapping, return_dtype=pl.Float64)
     old, new = pl.concat([written, distinct.filter(is_mapped)]), pl.concat([parsed, mapped])
     return values.replace_strict(old, new, default=None, return_dtype=pl.Float64)
+
+
+def number_words(field: Field) -> dict[str, float | None]:
+    """The texts that stand for a number or for a missing one. Of two alike, the later counts."""
+    marks = MISSING_MARKS if field.options.missing is None else ()
+    words: dict[str, float | None] = dict.fromkeys([*ALWAYS_MISSING, *marks, *field.missing])
+    mapped = {old: float(new) for old, new in field.recode.map.items()}
+    truths = {"true": 1.0, "false": 0.0}
+    return {old: new for old, new in (words | truths).items() if old not in mapped} | mapped
 
 
 def _cast_suffices(values: pl.Series, field: Field) -> bool:
@@ -306,11 +311,14 @@ def _names(values: pl.Series, field: Field) -> tuple[dict[str, str], tuple[str, 
     return name_of, tuple(notes)
 
 
-def _banded(numbers: pl.Series, edges: tuple[float, ...]) -> pl.Series:
+def band_names(edges: tuple[float, ...]) -> tuple[str, ...]:
     marks = [f"{edge:.15g}" for edge in edges]
     inner = [f"{low} to under {high}" for low, high in pairwise(marks)]
-    names = pl.Series([f"under {marks[0]}", *inner, f"{marks[-1]} and over", None])
-    values = numbers.to_numpy()
+    return f"under {marks[0]}", *inner, f"{marks[-1]} and over"
+
+
+def _banded(numbers: pl.Series, edges: tuple[float, ...]) -> pl.Series:
+    names, values = pl.Series([*band_names(edges), None]), numbers.to_numpy()
     return names.cast(new_categorical()).gather(
         np.where(np.isnan(values), -1, np.digitize(values, edges))
     )

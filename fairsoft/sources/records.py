@@ -63,6 +63,8 @@ class Records:
     is_complete: Bools  # (records,) False where `missing_features = "drop"` keeps one from fits
     n_dropped: int  # how many of the source's records that is
     notes: tuple[str, ...]  # what reading changed, such as spellings that were merged
+    fields: tuple[Field, ...]  # how each column was read
+    spellings: dict[str, dict[str, str]]  # for the label and each category, each text's name
 
     @property
     def feature_table(self) -> Features:
@@ -150,6 +152,8 @@ def read_records(config: Config, name: str, as_of: date) -> Records:
         is_complete=is_complete,
         n_dropped=int((~is_complete).sum()),
         notes=tuple(reading.notes),
+        fields=tuple(reading.fields),
+        spellings=reading.spellings,
     )
 
 
@@ -167,6 +171,7 @@ class Reading:
         self.values: dict[Field, pl.Series] = {}  # as fetched, until they are converted
         self.order: Ints = np.arange(0)  # where in `values` each row is
         self.rows = Rows()
+        self.spellings: dict[str, dict[str, str]] = {}
         self.categories: dict[Field, tuple[str, ...]] = {}
 
     @contextmanager
@@ -320,6 +325,8 @@ class Reading:
     def _categories(self, field: Field) -> Categories:
         categories = to_categories(self._take(field), field, self.rows)
         self.notes += categories.notes
+        if field.role != "protected":
+            self.spellings[field.name] = categories.name_of
         return categories
 
     def _take(self, field: Field) -> pl.Series:

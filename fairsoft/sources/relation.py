@@ -105,7 +105,7 @@ def open_query(
         connect(location, wait=config.lock_wait, timezone=timezone) as connection,
         _finding_files_in(config.folder, connection, query),
     ):
-        sql = _subquery(query, connection.dialect.literal(as_of))
+        sql = f"(\n{bare_query(query, connection.dialect.literal(as_of))}\n) as source_rows"
         try:
             columns = typed_columns(connection, sql)
         except InputError as error:
@@ -114,12 +114,13 @@ def open_query(
         yield Relation(connection, sql, columns)
 
 
-def _subquery(query: str, as_of: str) -> str:
+def bare_query(query: str, as_of: str) -> str:
+    """Fit to stand in brackets: no comments, no last semicolon, and `as_of` in place of $as_of."""
+
     def rewrite(token: re.Match[str]) -> str:
         return " " if token["comment"] else as_of if token["as_of"] else token[0]
 
-    statement = _TOKEN.sub(rewrite, query).rstrip("; \t\r\n")
-    return f"(\n{statement}\n) as source_rows"
+    return _TOKEN.sub(rewrite, query).rstrip("; \t\r\n")
 
 
 @contextmanager

@@ -1,0 +1,220 @@
+"""`fairsoft propose`, `fairsoft export` and `fairsoft score`."""
+
+import json
+import pkgutil
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fairsoft.atomic import replacing
+from fairsoft.cli.options import DEFAULT_PATH, AsOf, ConfigPath
+from fairsoft.cli.terminal import plain, show, table
+from fairsoft.config import load_config
+from fairsoft.errors import InputError
+from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE
+from fairsoft.text import counted
+
+if TYPE_CHECKING:
+    from fairsoft.scorecard.digest import Table
+    from fairsoft.scorecard.stored import Proposal
+
+TERMINAL_ROWS = 15
+
+Name = Annotated[str, typer.Argument(help="The scorecard.")]
+Key = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="What identifies a record. Default: the audit's."),
+]
+
+
+class Format(StrEnum):
+    SQL = "sql"
+    DBT = "dbt"
+    JSON = "json"
+    HTML = "html"
+
+
+def propose(
+    audit: Annotated[str, typer.Argument(help="The audit whose records and thresholds to use.")],
+    name: Annotated[str, typer.Option(help="What to store it as. A name is never overwritten.")],
+    config_path: ConfigPath = DEFAULT_PATH,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Make new segments, not a repair of the existing ones.")
+    ] = False,
+    max_size_change: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PART",
+            help=f"How far a repair may grow or shrink a segment. Default: {MAX_SIZE_CHANGE}.",
+        ),
+    ] = None,
+    margin: Annotated[
+        float, typer.Option(metavar="ERRORS", help="Aim this many standard errors higher.")
+    ] = MARGIN,
+    as_of: AsOf = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="PAGE", help="Also write a web page.")
+    ] = None,
+    direct: Annotated[
+        bool, typer.Option("--direct", help="Run the same steps without Prefect.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a summary.")] = False,
+) -> None:
+    """Fit, test and store a fair segmentation that reads no groups.
+
+    Exit status: 0 it meets the thresholds on held-out records, 1 it does not, 2 could not run.
+    """
+    from fairsoft.scorecard import digest, proposal
+
+    config = load_config(config_path)
+    wish = proposal.Wish(audit, name, fresh, max_size_change, margin, as_of and as_of.date())
+    proposal.begin(config, wish)  # A mistake is refused before any work starts.
+    if output:
+        _prepare(output, ".html", ".htm")
+    if direct:
+        made = proposal.propose(config, wish)
+    else:
+        made = pkgutil.resolve_name("fairsoft.flows.propose:launch_proposal")(config_path, wish)
+
+    if as_json:
+        print(json.dumps(digest.outcome(made), indent=2, default=str), flush=True)
+    else:
+        show_proposal(made)
+        show("", *next_steps(made))
+    if output:
+        write_page(made, output)
+        print(f"The page is {output}.", file=sys.stderr if as_json else sys.stdout)
+    raise typer.Exit(made.exit_status)
+
+
+def export(
+    name: Name,
+    config_path: ConfigPath = DEFAULT_PATH,
+    form: Annotated[Format, typer.Option("--format", help="html is its page.")] = Format.SQL,
+    table_name: Annotated[
+        str | None,
+        typer.Option(
+            "--table",
+            metavar="NAME",
+            help="What to score; for dbt, also ref('NAME'). Default: the audit's source.",
+        ),
+    ] = None,
+    dialect: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="duckdb, postgres, snowflake, bigquery, databricks or trino. Default: the "
+            "source's.",
+        ),
+    ] = None,
+    key: Key = None,
+) -> None:
+    """Print a stored scorecard as SQL, as a dbt model or as JSON."""
+    from fairsoft.scorecard import digest
+    from fairsoft.scorecard.export import as_json, as_sql
+    from fairsoft.scorecard.stored import load
+
+    stored = load(load_config(config_path), name)
+    if form is Format.JSON:
+        text = as_json(stored)
+    elif form is Format.HTML:
+        from fairsoft.scorecard.page import page
+
+        text = page(stored)
+    else:
+        text = as_sql(stored, table=table_name, dialect=dialect, key=key, dbt=form is Format.DBT)
+    print(text, flush=True)
+    if stored.exit_status:
+        print(f"Note: {digest.headline(stored)}", file=sys.stderr)
+
+
+def score(
+    name: Name,
+    file: Annotated[Path, typer.Argument(help="New records, in any format that an audit reads.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help="A .csv or .parquet file.")
+    ],
+    config_path: ConfigPath = DEFAULT_PATH,
+    key: Key = None,
+) -> None:
+    """Write each record's key and segment. The file needs no protected column."""
+    from fairsoft.cli.formats import count_escaped, write_csv
+    from fairsoft.scorecard.scoring import score_file
+    from fairsoft.scorecard.stored import load
+
+    config = load_config(config_path)
+    stored = load(config, name)
+    sources = [file, *(audit.file for audit in config.audits.values())]
+    if output.resolve() in (each.resolve() for each in sources if isinstance(each, Path)):
+        raise InputError(f"{output} holds records, and would be replaced. Give another name.")
+    _prepare(output, ".csv", ".parquet")
+    scored = score_file(stored, file, key or stored.header["key_column"])
+    with replacing(output) as draft:
+        if output.suffix.lower() == ".parquet":
+            scored.write_parquet(draft)
+        else:
+            with draft.open("w", encoding="utf-8", newline="") as stream:
+                write_csv(scored, stream)
+    show(f"Scored {counted(len(scored))} into {output}.")
+    if output.suffix.lower() == ".csv" and (n_changed := count_escaped(scored)):
+        show(
+            f"Escaped, so that no spreadsheet runs them: {counted(n_changed, 'value')}. A .parquet "
+            "file keeps keys and names exactly."
+        )
+    if n_foreign := int((~scored[:, 1].is_in(stored.card.segments)).fill_null(True).sum()):
+        show(f"Kept as they were, with no segment or one that is new to it: {n_foreign:,}.")
+
+
+def show_proposal(made: "Proposal", *, brief: bool = False) -> None:
+    from fairsoft.scorecard import digest
+
+    style = "bold green" if made.header["meets_thresholds"] else "bold red"
+    show("", plain(digest.headline(made), style), digest.price(made))
+    tables = [digest.test(made), digest.in_the_way(made)]
+    for each in tables + ([digest.moves(made)] if brief else list(digest.costs(made))):
+        _show_table(each)
+    others = [reason["message"] for reason in digest.findings(made)]
+    if notes := [*others, *filter(None, [digest.advice(made), digest.earlier_tests(made)])]:
+        show("", *notes)
+
+
+def next_steps(made: "Proposal") -> list[str]:
+    from fairsoft.scorecard.digest import CAUTION
+
+    name = shlex.quote(made.name)
+    if made.exit_status:
+        return [f"It is stored all the same, as {name}."]
+    return [
+        CAUTION,
+        "",
+        f"  fairsoft export {name} --format sql",
+        f'  scorecard = "{made.name}"   # in the audit\'s table, to watch it every night first',
+    ]
+
+
+def write_page(made: "Proposal", path: Path) -> None:
+    from fairsoft.scorecard.page import page
+
+    with replacing(path) as draft:
+        draft.write_text(page(made), encoding="utf-8")
+
+
+def _show_table(each: "Table") -> None:
+    if each.rows:
+        grid = table(each.header, each.rows[:TERMINAL_ROWS], numeric=each.header[each.n_text :])
+        more = len(each.rows) - TERMINAL_ROWS
+        rest = [f"The page has {counted(more, 'more row')}: see --output."] * (more > 0)
+        show(
+            "", plain(each.title, "bold"), grid, *rest, *[plain(each.note, "dim")] * bool(each.note)
+        )
+
+
+def _prepare(output: Path, *suffixes: str) -> None:
+    # The file is replaced, so a slip must not be able to name the warehouse.
+    if output.suffix.lower() not in suffixes or output.is_dir():
+        raise InputError(f"Give {output} a name that ends in {' or '.join(suffixes)}.")
+    output.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,290 @@
+"""`FairScorecard`: scorecards for scikit-learn."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, ValidationError
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fairsoft.config import Thresholds
+from fairsoft.errors import InputError
+from fairsoft.inputs import (
+    as_attributes,
+    as_features,
+    as_responsibilities,
+    as_weights,
+    check_same_index,
+)
+from fairsoft.numerics.blocks import Floats
+from fairsoft.numerics.encoding import Features
+from fairsoft.numerics.groups import UNKNOWN, judged_groups
+from fairsoft.numerics.segmentation import Segmentation
+from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE
+from fairsoft.scorecard.card import Labels, Likeliest, Number, Text, spelling
+from fairsoft.scorecard.fitting import Training, fresh, repair
+from fairsoft.scorecard.sql import table_sql, to_sql
+from fairsoft.settings import Scale
+from fairsoft.text import ratio
+
+
+class _Parameters(Thresholds):
+    n_clusters: int = Field(ge=1)
+    max_size_change: float = Field(gt=0)
+    margin: float = Field(ge=0)
+    min_group_size: int = Field(ge=1)
+    scale: Scale
+    random_state: int = Field(ge=0)
+
+
+class FairScorecard(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    """Segments that are balanced between groups, by points that never read a record's group.
+
+    Fitted with `segments`, it repairs them, and moves as few records as it can. Without, it makes
+    `n_clusters` new ones, as tight as the thresholds allow. The balance on new records is an
+    estimate: test it on records that `fit` has not seen.
+
+    Args:
+        n_clusters: How many new segments to make. A repair keeps those that it is given.
+        min_balance: The balance to aim at, for every group in every segment.
+        min_impact_ratio: The impact ratio to aim at. 0 leaves it free.
+        max_size_change: How far a repair may grow or shrink a segment, as a part of its size.
+        margin: How far above the thresholds to aim, in standard errors of a test on new records.
+        categorical_features: The columns that are categories, by name or position.
+        missing_features: "keep" lets `fit` take missing values. `predict` always does.
+        scale: How numbers are scaled for the distances that new segments keep small.
+        intersections: Lists of columns of `sensitive_features`, whose combinations count too.
+        min_group_size: Smaller groups are not aimed at.
+        random_state: Seeds the sample, the folds and k-means.
+
+    Attributes:
+        labels_: The segment of each record that it was fitted to.
+        scorecard_: The bands and points. `scorecard_.model_dump_json()` gives them as JSON.
+        expected_balance_, expected_impact_ratio_: On new records, by cross-validation.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 5,
+        *,
+        min_balance: float = 0.8,
+        min_impact_ratio: float = 0.8,
+        max_size_change: float = MAX_SIZE_CHANGE,
+        margin: float = MARGIN,
+        categorical_features: Sequence[str | int] | None = None,
+        missing_features: str = "error",
+        scale: Scale = "standard",
+        intersections: Sequence[Sequence[str | int]] = (),
+        min_group_size: int = 30,
+        random_state: int = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.min_balance = min_balance
+        self.min_impact_ratio = min_impact_ratio
+        self.max_size_change = max_size_change
+        self.margin = margin
+        self.categorical_features = categorical_features
+        self.missing_features = missing_features
+        self.scale = scale
+        self.intersections = intersections
+        self.min_group_size = min_group_size
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sensitive_features: Any = None,
+        segments: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """`y` is ignored. `segments` is today's labels, or a table of probabilities."""
+        asked = self._checked_parameters()
+        if sensitive_features is None:
+            raise InputError("Give the groups to balance, as fit(X, sensitive_features=groups).")
+        check_same_index(X, sensitive_features, segments, sample_weight)
+        features = as_features(X, self.categorical_features, self.missing_features)
+        validate_data(self, X, skip_check_array=True)
+        attributes = as_attributes(sensitive_features, len(features), self.intersections)
+        if shared := _names(sensitive_features) & _names(X):
+            raise InputError(
+                f"{sorted(shared)} is both in X and a sensitive feature, so the scorecard would "
+                "read it. Remove it from X."
+            )
+        judged = [judged_groups(each.counts, asked.min_group_size) for each in attributes]
+        if not any(groups.any() for groups in judged):
+            raise InputError(
+                f"No attribute has two groups of {asked.min_group_size} records or more, so there "
+                "is nothing to balance. Give more records, or lower min_group_size."
+            )
+
+        self._sources = _sources(features)
+        training = Training.of(
+            self._as_read(features),
+            self._sources,
+            attributes,
+            judged,
+            asked,
+            scale=asked.scale,
+            weights=as_weights(sample_weight, len(features)),
+            margin=asked.margin,
+            seed=asked.random_state,
+        )
+        if segments is None:
+            fit = fresh(training, tuple(map(str, range(asked.n_clusters))))
+            self._values = {name: int(name) for name in fit.card.segments}
+        else:
+            today, source, self._values = _today(segments, len(features))
+            fit = repair(training, today, source, asked.max_size_change)
+
+        self.scorecard_ = fit.card
+        chosen = next(option for option in fit.options if option.is_chosen)
+        self.expected_balance_, self.expected_impact_ratio_ = chosen.balance, chosen.impact_ratio
+        if chosen.balance < asked.min_balance or chosen.impact_ratio < asked.min_impact_ratio:
+            why = f" No feature tells the groups of {list(fit.unseen)} apart." * bool(fit.unseen)
+            warnings.warn(
+                f"No scorecard reaches the thresholds. The best has a balance of about "
+                f"{ratio(chosen.balance)} and an impact ratio of {ratio(chosen.impact_ratio)}."
+                f"{why}",
+                stacklevel=2,
+            )
+        self.labels_ = self.predict(X, segments=segments)
+        return self
+
+    def predict(self, X: Any, *, segments: Any = None) -> np.ndarray:
+        """Each record's segment. A repair takes today's as `segments`, and answers in its kind."""
+        check_is_fitted(self, "scorecard_")
+        card = self.scorecard_
+        if (segments is None) != (card.today is None):
+            raise InputError(
+                "A repair needs today's segments: pass them as segments=."
+                if card.today
+                else "This scorecard makes new segments, and does not read segments=."
+            )
+        check_same_index(X, segments)
+        names = tuple(self._sources)
+        if hasattr(self, "feature_names_in_") and hasattr(X, "columns"):
+            if absent := [name for name in names if name not in X.columns]:
+                raise InputError(f"X lacks the features {absent}.")
+            X = X[list(names)]
+        texts = [place for place, name in enumerate(names) if isinstance(self._sources[name], Text)]
+        features = as_features(X, texts, "keep", finite=False)
+        if len(features.names) != len(names):
+            raise InputError(f"X has {len(features.names)} features, and was to have {len(names)}.")
+
+        today, values = None, self._values
+        if isinstance(card.today, Likeliest):
+            today = card.today.read(_probabilities(segments, len(features), card.today))
+        elif isinstance(card.today, Text):
+            written, given = _labels(segments, len(features))
+            today, values = card.today.read(written), given | values
+        placed = card.place(self._as_read(replace(features, names=names)), today)
+        answers = [values[name] for name in placed.names] + [None] * (UNKNOWN in placed.codes)
+        is_plain = all(isinstance(answer, int | float) for answer in answers)
+        return np.asarray(np.array(answers, dtype=None if is_plain else object)[placed.codes])
+
+    def to_sql(
+        self,
+        table: str,
+        dialect: str = "duckdb",
+        *,
+        key: str | None = None,
+        segments: str | None = None,
+    ) -> str:
+        """One `select` of `key` and the text column `scorecard_segment`.
+
+        Without a key it selects every column, and the points as well. A repair reads today's label
+        from the column `segments`: by default the name that it had in `fit`, or else "segment".
+        """
+        check_is_fitted(self, "scorecard_")
+        card = self.scorecard_
+        if not hasattr(self, "feature_names_in_"):
+            raise InputError("The SQL needs the columns' names. Fit to a pandas or Polars frame.")
+        if segments and isinstance(card.today, Text):
+            today = card.today.model_copy(update={"column": segments})
+            card = card.model_copy(update={"today": today})
+        return to_sql(card, table_sql(table, dialect), dialect, key=key)
+
+    def _checked_parameters(self) -> _Parameters:
+        given = self.get_params()
+        try:
+            return _Parameters(**{k: given[k] for k in _Parameters.model_fields if k in given})
+        except ValidationError as error:
+            problems = (f"{e['loc'][0]}={e['input']!r}: {e['msg']}." for e in error.errors())
+            raise InputError(" ".join(problems)) from None
+
+    def _as_read(self, features: Features) -> Features:
+        """With the spellings of a level merged, as the SQL merges them."""
+        values, levels = features.values.astype(np.float64), list(features.levels)
+        for place, source in enumerate(self._sources.values()):
+            if isinstance(source, Text):
+                read = source.read(Labels.of_feature(features, place))
+                values[:, place], levels[place] = read.as_feature(), read.names
+        return Features(features.names, values, tuple(levels))
+
+
+def _names(table: Any) -> set[str]:
+    names = getattr(table, "columns", table if isinstance(table, dict) else None)
+    names = [getattr(table, "name", None)] if names is None else names
+    return {name for name in names if name and isinstance(name, str)}
+
+
+def _sources(features: Features) -> dict[str, Number | Text]:
+    def source(place: int, name: str) -> Number | Text:
+        if features.levels[place] is not None:
+            return _text(name, Labels.of_feature(features, place))
+        values = features.values[:, place]
+        if np.isin(values[~np.isnan(values)], (0, 1)).all():
+            # It may be boolean, which not every database casts to a number.
+            return Number(column=name, written_as="text", recodes={"true": 1, "false": 0})
+        return Number(column=name)
+
+    return {name: source(place, name) for place, name in enumerate(features.names)}
+
+
+def _text(column: str, written: Labels) -> Text:
+    """A level is named by its commonest spelling."""
+    counts = np.bincount(written.codes + 1, minlength=len(written.names) + 1)[1:]
+    texts = [written.names[code] for code in np.argsort(-counts, kind="stable")]
+    return Text.of(column, [("nan", None), *((text, text) for text in texts if spelling(text))])
+
+
+def _labels(segments: Any, n_records: int) -> tuple[Labels, dict[str, Any]]:
+    """Labels as text, and the value that each text stands for."""
+    values = segments.to_list() if hasattr(segments, "to_list") else list(segments)
+    column = np.array(values, dtype=object)
+    if column.shape != (n_records,):
+        raise InputError(f"There are {n_records:,} records, but segments is {column.shape}.")
+    written = Labels.of_feature(as_features(column[:, None], [0], "keep"), 0)
+    codes, firsts = np.unique(written.codes, return_index=True)
+    examples = (getattr(value, "item", lambda v=value: v)() for value in column[firsts[codes >= 0]])
+    return written, dict(zip(written.names, examples, strict=True))
+
+
+def _probabilities(segments: Any, n_records: int, source: Likeliest) -> Floats:
+    columns = [number.column for number in source.numbers]
+    table = np.asarray(segments[columns] if _names(segments) >= set(columns) else segments, float)
+    if table.shape != (n_records, len(columns)):
+        raise InputError(f"segments must be {(n_records, len(columns))}, not {table.shape}.")
+    return table
+
+
+def _today(segments: Any, n_records: int) -> tuple[Segmentation, Text | Likeliest, dict[str, Any]]:
+    """Today's segments, how to read them, and what `predict` is to call each."""
+    if np.ndim(segments) == 2:
+        columns = list(getattr(segments, "columns", range(np.shape(segments)[1])))
+        names = tuple(map(str, columns))
+        likeliest = Likeliest(numbers=tuple(Number(column=name) for name in names), names=names)
+        table = as_responsibilities(_probabilities(segments, n_records, likeliest))
+        values = dict(zip(names, columns, strict=True))
+        return Segmentation.of_probabilities(names, table), likeliest, values
+    written, values = _labels(segments, n_records)
+    source = _text(next(iter(_names(segments)), "segment"), written)
+    read = source.read(written)
+    if n_missing := int((read.codes == UNKNOWN).sum()):
+        raise InputError(f"{n_missing:,} of the segments are missing. Leave those records out.")
+    return Segmentation.of_labels(read.names, read.codes), source, values

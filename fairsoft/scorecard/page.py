@@ -1,0 +1,78 @@
+"""A stored scorecard as one HTML page, in the report's style."""
+
+import base64
+import io
+import json
+from typing import Any
+
+import polars as pl
+from jinja2 import ChoiceLoader, PackageLoader
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from fairsoft.models import MODELS
+from fairsoft.report.charts import MUTED, RULE
+from fairsoft.report.page import TEMPLATES
+from fairsoft.scorecard import digest
+from fairsoft.scorecard.stored import Proposal
+
+LOADER = ChoiceLoader([PackageLoader("fairsoft.scorecard", "."), PackageLoader("fairsoft.report")])
+
+
+def page(proposal: Proposal) -> str:
+    template = TEMPLATES.overlay(loader=LOADER).get_template("scorecard.html.jinja")
+    return template.render(
+        proposal=proposal,
+        header=proposal.header,
+        digest=digest,
+        versions=json.loads(proposal.header["versions"]),
+        cells=_cells(proposal),
+        chart=_data_uri(_trade_off(proposal)) if len(proposal.options) > 1 else None,
+    )
+
+
+def _cells(proposal: Proposal) -> dict[str, list[dict[str, Any]]]:
+    """Each attribute's judged cells, with what they were before where the segment is the same."""
+    keys = ["attribute", "group_name", "segment"]
+    before = proposal.cells.filter(stage="before").select(*keys, "balance", "impact_ratio")
+    after = proposal.cells.filter(stage="after").drop_nulls("balance_high")
+    both = after.join(before, on=keys, how="left", suffix="_before", maintain_order="left")
+    both = both.sort(pl.col("segment").cast(pl.Enum(proposal.card.segments)), maintain_order=True)
+    return {
+        name: own.to_dicts() for (name,), own in both.group_by("attribute", maintain_order=True)
+    }
+
+
+def _trade_off(proposal: Proposal) -> Figure:
+    """Its words are fairsoft's own, so no user's text reaches Matplotlib."""
+    options, limits = proposal.options.sort("price"), proposal.settings["thresholds"]
+    figure = Figure(figsize=(5, 3.3), layout="constrained")
+    axes = figure.add_subplot()
+    colours = MODELS["scorecard"].colour, "#d9772b"
+    for (measure, title), colour, marker in zip(
+        digest.MEASURES.items(), colours, "os", strict=True
+    ):
+        style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "label": title}
+        axes.plot(options["price"], options[measure], linewidth=1.4, **style)
+    for limit in {limits[f"min_{measure}"] for measure in digest.MEASURES} - {0}:
+        axes.axhline(limit, color=MUTED, linewidth=0.8, linestyle="--")
+    chosen = options.filter("is_chosen")["price"].item()
+    axes.axvline(chosen, color=RULE, linewidth=6, zorder=0)
+    axes.text(chosen, 1.01, "this scorecard", ha="center", fontsize=9, color=MUTED)
+    axes.set_ylim(max(0, options["impact_ratio"].to_numpy().min() - 0.1), 1)
+    axes.margins(x=0.12)
+    axes.set_xlabel("Records moved" if proposal.is_repair else "Cost over k-means", color=MUTED)
+    if proposal.is_repair:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_xlim(left=-0.02 * options["price"].to_numpy().max())
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(RULE)
+    axes.tick_params(length=0, labelsize=9, labelcolor=MUTED)
+    axes.legend(loc="upper left", frameon=False, fontsize=9)
+    return figure
+
+
+def _data_uri(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg")
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

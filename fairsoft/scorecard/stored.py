@@ -1,0 +1,109 @@
+"""A proposed scorecard with its test, as rows of the warehouse. A name is written once."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from fairsoft.config import Config, ReadOptions, Recode
+from fairsoft.config.audit import Existing
+from fairsoft.errors import InputError
+from fairsoft.scorecard.card import Scorecard
+from fairsoft.text import column_key, suggestion
+from fairsoft.warehouse.connection import Connection
+from fairsoft.warehouse.schema import reading, writing
+
+PARTS = ("reasons", "cells", "moves", "points", "options")
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Each frame holds its rows of `scorecard_PART`, without `scorecard` and `position`."""
+
+    header: dict[str, Any]  # its row of `scorecards`
+    reasons: pl.DataFrame
+    cells: pl.DataFrame
+    moves: pl.DataFrame
+    points: pl.DataFrame
+    options: pl.DataFrame
+
+    @property
+    def name(self) -> str:
+        return str(self.header["scorecard"])
+
+    @property
+    def is_repair(self) -> bool:
+        return bool(self.header["kind"] == "repair")
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self.header["meets_thresholds"] else 1
+
+    @cached_property
+    def card(self) -> Scorecard:
+        return Scorecard.model_validate_json(self.header["card"])
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The audit's, as they were."""
+        return dict(json.loads(self.header["config"]))
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions.model_validate(self.settings["read"])
+
+    @property
+    def existing(self) -> Existing:
+        return Existing.model_validate(self.settings["existing"])
+
+    def recoding(self, column: str) -> Recode:
+        recodes = {column_key(name): rule for name, rule in self.settings["recode"].items()}
+        return Recode.model_validate(recodes.get(column_key(column), {}))
+
+
+def store(config: Config, proposal: Proposal) -> None:
+    """One transaction. Safe to call again."""
+    with writing(config.warehouse, config.lock_wait) as connection:
+        found = connection.query(
+            "select 1 from fairsoft.scorecards where proposal_id = $1",
+            [proposal.header["proposal_id"]],
+        )
+        if not found.is_empty():
+            return
+        refuse_if_taken(connection, proposal.name)
+        known = {name: value for name, value in proposal.header.items() if value is not None}
+        connection.append("fairsoft.scorecards", pl.DataFrame([known]))
+        for part in PARTS:
+            if len(rows := getattr(proposal, part)):
+                rows = rows.with_row_index("position").with_columns(scorecard=pl.lit(proposal.name))
+                connection.append(f"fairsoft.scorecard_{part}", rows)
+
+
+def load(config: Config, name: str) -> Proposal:
+    with reading(config.warehouse, config.lock_wait) as connection:
+        if name not in (names := _names(connection)):
+            known = f"The stored ones are {names}." if names else "Make one with fairsoft propose."
+            raise InputError(f"There is no scorecard {name!r}. {suggestion(name, names) or known}")
+        header = connection.query("select * from fairsoft.scorecards where scorecard = $1", [name])
+        parts = (
+            connection.query(
+                f"select * from fairsoft.scorecard_{part} where scorecard = $1 order by position",
+                [name],
+            ).drop("scorecard", "position")
+            for part in PARTS
+        )
+        return Proposal(header.row(0, named=True), *parts)
+
+
+def refuse_if_taken(connection: Connection, name: str) -> None:
+    if name in _names(connection):
+        raise InputError(
+            f"There is a scorecard {name!r} already, and a stored one is never changed. Choose "
+            "another name."
+        )
+
+
+def _names(connection: Connection) -> list[str]:
+    return sorted(connection.query("select scorecard from fairsoft.scorecards")["scorecard"])

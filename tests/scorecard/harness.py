@@ -1,0 +1,52 @@
+"""Generated customers whose tiers are unfair, and figures recomputed by plain masks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from fairsoft.scorecard.proposal import Wish, propose
+from tests.audit.harness import Site
+
+FEATURES = {"features": ["income", "age"], "categorical": ["job"]}
+JOBS = ["nurse", "teacher", "clerk", "driver", "welder"]
+
+
+def customers(count=4000, seed=0, first_id=0):
+    """Tiers follow income, women earn less, and the job says much about sex."""
+    rng = np.random.default_rng(seed)
+    is_woman = rng.random(count) < 0.45
+    chances = np.array([0.45, 0.25, 0.2, 0.07, 0.03])
+    job = np.where(is_woman, *(rng.choice(JOBS, count, p=p) for p in (chances, chances[::-1])))
+    income = np.round(50 + 12 * rng.normal(size=count) - 7 * is_woman, 1)
+    return pl.DataFrame(
+        {
+            "id": np.arange(count) + first_id,
+            "income": income,
+            "age": rng.integers(18, 80, count),
+            "job": job,
+            "sex": np.where(is_woman, "f", "m"),
+            "segment": np.array(["basic", "silver", "gold"])[np.digitize(income, [42, 53])],
+        }
+    )
+
+
+def least_ratios(segments, groups):
+    """The balance and the impact ratio."""
+    segments, groups = np.asarray(segments), np.asarray(groups)
+    balance = impact = 1.0
+    for segment in set(segments):
+        rates = np.array([np.mean(segments[groups == group] == segment) for group in set(groups)])
+        ratios = rates / np.mean(segments == segment)
+        balance = min(balance, ratios.min(), 1 / ratios.max())
+        impact = min(impact, rates.min() / rates.max())
+    return balance, impact
+
+
+@dataclass
+class Bank(Site):
+    def config(self, **keys):
+        return super().config(**FEATURES | keys)
+
+    def propose(self, name="spring", wish=None, **keys):
+        return propose(self.config(**keys), Wish("people", name, **wish or {}))

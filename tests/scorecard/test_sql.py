@@ -1,0 +1,150 @@
+"""The SQL places each record as Python does. Hand-made cards make ties and odd names common."""
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+import sqlglot
+
+from fairsoft.errors import InputError
+from fairsoft.numerics.encoding import CategoryEncoding, Encoding, Features
+from fairsoft.scorecard.card import (
+    Cut,
+    Labels,
+    LevelBands,
+    Likeliest,
+    Number,
+    NumberBands,
+    Scorecard,
+    Text,
+    Way,
+)
+from fairsoft.scorecard.sql import ENGINES, table_sql, to_sql
+from tests.audit.harness import Site
+
+SEGMENTS = ("o'clock", 'say "hi"', "back\\slash", "-- {{ x }}\n*/ ; É")
+LEVELS = ("Nurse", "O'Brien", "ÉCOLE", "a\\b", "7", "İstanbul", "100%_", "😀")
+TEXTS = [
+    *LEVELS,
+    *(None, "", " ", "nurse.", " NURSE\t", "école", "7.00", "7.5", "07", "istanbul", "unseen"),
+    *("O''Brien", "a\\\\b", "Nurse\N{NO-BREAK SPACE}", "old name", "OLD  NAME", "?", "nan"),
+]
+EDGES = (-1e300, -2.5, 0.0, 1e-7, 0.1, 0.30000000000000004, 1 / 3, 123456789.125, 2.0**53)
+NUMBERS = [
+    *EDGES,
+    *np.nextafter(EDGES, -np.inf).tolist(),
+    *(None, np.nan, np.inf, -np.inf, -0.0, 1.7e308, -1.7e308, 999.0, -1.0),
+]
+X, JOB = 'the "x"', "Select"
+
+
+def random_card(rng, today):
+    job = Text.of(JOB, [("old name", "Nurse"), ("?", None), *zip(LEVELS, LEVELS, strict=True)])
+    encoding = CategoryEncoding(name=JOB, levels=LEVELS, pooled=True, shares=(1 / 9,) * 9)
+    number = Number(column=X, recodes={"999.0": None, "-1.0": 0.1})
+    features = NumberBands(name=X, source=number, edges=EDGES), LevelBands.of(job, encoding)
+
+    def way(origin, segment):
+        points = [rng.integers(-2, 3, len(each.band_names)).tolist() for each in features]
+        return Way(origin=origin, segment=segment, base=0, points=points)
+
+    origins = SEGMENTS[1:] if today else [None]
+    return Scorecard(
+        segments=SEGMENTS,
+        today=today,
+        features=features,
+        ways=[way(old, new) for old in origins for new in SEGMENTS if new != old],
+        encoding=Encoding(numbers=()),
+    )
+
+
+def awkward_records(rng, count=3000):
+    def drawn(values, kind):
+        return pl.Series(
+            [values[place] for place in rng.integers(len(values), size=count)], dtype=kind
+        )
+
+    labels = [*SEGMENTS, "O'CLOCK ", None, "", " brand new "]
+    chances = {f"p{n}": drawn([0.0, 0.25, 0.25, 0.5, 0.5, None], pl.Float64) for n in range(4)}
+    columns = {X: drawn(NUMBERS, pl.Float64), JOB: drawn(TEXTS, pl.String)}
+    return pl.DataFrame({"id": range(count), "tier": drawn(labels, pl.String)} | columns | chances)
+
+
+def written(column):
+    texts = column.fill_null("")
+    distinct = texts.unique().sort()
+    return Labels(tuple(distinct), distinct.search_sorted(texts).to_numpy().astype(int))
+
+
+def in_python(card, records):
+    x = records[X].replace({999.0: None, -1.0: 0.1}).to_numpy()
+    job = card.features[1].source.read(written(records[JOB]))
+    features = Features((X, JOB), np.column_stack([x, job.as_feature()]), (None, job.names))
+    read = {
+        "text": lambda: written(records["tier"]),
+        "cut": lambda: records["p0"].to_numpy(),
+        "likeliest": lambda: records.select("^p.$").to_numpy(),
+    }
+    placed = card.place(features, card.today and card.today.read(read[card.today.kind]()))
+    return [[*placed.names, None][code] for code in placed.codes]
+
+
+TODAYS = {
+    "fresh": None,
+    "label": Text.of("tier", zip(SEGMENTS, SEGMENTS, strict=True)),
+    "bands": Cut(number=Number(column="p0"), edges=(0.1, 0.25, 0.5), names=SEGMENTS),
+    "probabilities": Likeliest(numbers=[Number(column=f"p{n}") for n in range(4)], names=SEGMENTS),
+}
+
+
+@pytest.mark.parametrize("today", TODAYS)
+def test_awkward_records_get_the_same_segment_everywhere(database, today):
+    rng, site = np.random.default_rng(0), Site(database)
+    records = awkward_records(rng)
+    site.load(records)
+    for _ in range(3):
+        card = random_card(rng, TODAYS[today])
+        sql = to_sql(card, table_sql("people", database.kind), database.kind, key="id")
+        found = site.query(sql).sort("id")
+        assert found.columns == ["id", "scorecard_segment"]
+        assert found["scorecard_segment"].to_list() == in_python(card, records)
+        assert set(SEGMENTS) <= set(found["scorecard_segment"])
+
+
+def test_a_small_card_by_hand():
+    """Staying wins a tie, an edge belongs to the band above, and new labels are left alone."""
+    age = NumberBands(name="age", source=Number(column="age"), edges=(30, 50))
+    card = Scorecard(
+        segments=("low", "high"),
+        today=Text.of("tier", [("low", "low"), ("high", "high")]),
+        features=[age],
+        ways=[Way(origin="low", segment="high", base=-5, points=[(9, 0, 5, 6)])],
+        encoding=Encoding(numbers=()),
+    )
+    rows = [
+        ("low", 29, "low"),
+        ("low", 49, "low"),
+        ("LOW ", 50, "high"),
+        ("low", None, "high"),
+        ("high", 20, "high"),
+        ("vip", 60, "vip"),
+        (None, 60, None),
+    ]
+    people = pl.DataFrame(rows, schema=["tier", "age", "expected"], orient="row")
+    found = duckdb.sql(to_sql(card, "people", "duckdb", key=None)).pl()
+    assert found["scorecard_segment"].to_list() == people["expected"].to_list()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_each_dialect_parses_as_one_select_that_keeps_its_names(engine):
+    card = random_card(np.random.default_rng(0), TODAYS["label"])
+    sql = to_sql(card, table_sql("shop.people", engine), engine, key="id", heading=["a\nb"])
+    (query,) = sqlglot.parse(sql, engine)
+    assert [name.lower() for name in query.named_selects] == ["id", "scorecard_segment"]
+    texts = {each.name for each in query.find_all(sqlglot.exp.Literal, sqlglot.exp.ByteString)}
+    assert set(SEGMENTS) <= texts
+
+
+def test_an_unknown_dialect_is_refused():
+    with pytest.raises(InputError, match="no SQL for 'oracle'"):
+        table_sql("people", "oracle")
