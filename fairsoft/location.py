@@ -17,7 +17,7 @@ _URI = re.compile(
     r"(?P<scheme>[\w+]+)://(?:(?P<user>[^:@/?]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)"
     r"(?:\?(?P<options>[^@]*))?"
 )
-_SQLITE = "sqlite:///"
+SQLITE = "sqlite:///"
 # What libpq finds a database by, and the variable that it reads where an address is silent.
 _POSTGRES_PLACE = {
     "host": "PGHOST",
@@ -73,8 +73,8 @@ class Location:
     def parse(cls, text: str, folder: Path) -> Self:
         """Read a config value. A relative path starts from `folder`."""
         scheme = _SCHEME.match(text)
-        if text.startswith(_SQLITE):
-            text = _SQLITE + str(folder / Path(text.removeprefix(_SQLITE)).expanduser())
+        if text.startswith(SQLITE):
+            text = SQLITE + str(folder / Path(text.removeprefix(SQLITE)).expanduser())
         elif not scheme and text.strip() and "://" not in text and "password=" not in text:
             text = str(folder / Path(text).expanduser())
         elif not scheme or re.match(r"(duckdb|sqlite)\b|postgres(ql)?\+", text):

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -15,14 +15,15 @@ from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
 from fairsoft.cli.terminal import show
 from fairsoft.config import Origin, ReadOptions
 from fairsoft.errors import InputError, explain, refusal
-from fairsoft.location import Location
+from fairsoft.location import SQLITE, Location
 
 DUCKDB_SUFFIXES = {".duckdb", ".ddb", ".db"}
+SQLITE_HEADER = b"SQLite format 3\0"
 
 
 def init(
     source: Annotated[
-        str, typer.Argument(help="A data file, a DuckDB file or a postgresql:// address.")
+        str, typer.Argument(help="A data file, a DuckDB or SQLite file, or a database's address.")
     ],
     config_path: ConfigPath = DEFAULT_PATH,
     table: Annotated[str | None, typer.Option(help="The table, if SOURCE is a database.")] = None,
@@ -48,8 +49,7 @@ def init(
 
     if config_path.exists():
         raise InputError(f"{config_path} exists already. Move it, or name another with --config.")
-    location = Location.parse(source, Path.cwd())
-    path, folder = Path(location.address), config_path.parent
+    location, folder = _database(source, table), config_path.parent
     read = {
         "delimiter": delimiter,
         "quotes": quotes,
@@ -60,24 +60,41 @@ def init(
         "missing": missing,
         "sheet": sheet,
     }
-    if table or not location.file or path.suffix.lower() in DUCKDB_SUFFIXES:
+    if location:
         if any(value not in (None, ()) for value in read.values()):
             raise InputError("The options for reading files do not apply to a database.")
         text = config_for_table(location, table, protected or (), segment, folder)
     else:
         with _naming_flags():
-            options = Origin.model_validate({"file": path, "read": read}).read
-            text = config_for_file(path, options, protected or (), segment, folder)
+            origin = Origin.model_validate({"file": source, "read": read})
+            assert origin.file
+            text = config_for_file(origin.file, origin.read, protected or (), segment, folder)
     with config_path.open("x", encoding="utf-8") as file:
         file.write(text)
 
     show(f'Wrote {config_path}, which accounts for each column. Confirm each "guess" in it.', "")
-    if location.without_password() != location.address:
-        show("The password was left out. Set PGPASSWORD to it, then run `fairsoft check`.")
+    if location and location.without_password() != location.address:
+        is_postgres = location.kind == "postgres"
+        remedy = "Set PGPASSWORD to it" if is_postgres else "Put a ${VARIABLE} for it in `source`"
+        show(f"The password was left out. {remedy}, then run `fairsoft check`.")
         return
     check(config_path=config_path)
     elsewhere = "" if config_path == DEFAULT_PATH else f" --config {shlex.quote(str(config_path))}"
     show(f"Next: fairsoft run{elsewhere}")
+
+
+def _database(source: str, table: str | None) -> Location | None:
+    """None if the source is a data file."""
+    if source.startswith("s3://"):
+        return None
+    location = Location.parse(source, Path.cwd())
+    if location.file is None:
+        return location
+    # Both databases' files are often named .db.
+    with suppress(OSError), location.file.open("rb") as file:
+        if file.read(len(SQLITE_HEADER)) == SQLITE_HEADER:
+            return Location.parse(SQLITE + source, Path.cwd())
+    return location if table or location.file.suffix.lower() in DUCKDB_SUFFIXES else None
 
 
 @contextmanager

@@ -25,6 +25,8 @@ DELIMITERS = ",;\t|"
 BLOCK_CHARACTERS = 1 << 22
 # Past this a double no longer holds every whole number.
 LARGEST_WHOLE = 2**53
+# A number whose comma cannot set off thousands.
+DECIMAL_COMMA = re.compile(r"[-+]?\d[\d.]*,(\d\d?|\d{4,})")
 
 
 @dataclass(frozen=True)
@@ -129,8 +131,9 @@ def open_delimited(
     sql = f"""read_csv(
         getvariable('file'), auto_detect = false, header = false, columns = {types},
         delim = {connection.dialect.string(delimiter)}, quote = '{quote}', escape = '{quote}')"""
+    has_point = delimiter == "," and not _shows_decimal_comma(start, header, wanted, options)
     columns = tuple(
-        Column(name, f"trim({cell})", decimal_point=delimiter == ",")
+        Column(name, f"trim({cell})", decimal_point=has_point)
         for name, cell in zip(header.names, types, strict=True)
     )
     try:
@@ -156,6 +159,18 @@ def _layout(lines: list[str], options: ReadOptions, wanted: Collection[str]) -> 
     _require_header(header, wanted)
     line_breaks = "".join(header.names).count("\n")
     return delimiter, replace(header, first_record=header.first_record + line_breaks)
+
+
+def _shows_decimal_comma(
+    text: str, header: Header, wanted: Collection[str], options: ReadOptions
+) -> bool:
+    """Some spreadsheets part values with commas in every country, and so write 1.250,"2,5"."""
+    audited = set(map(column_key, wanted or header.names))
+    return any(
+        column_key(name) in audited and DECIMAL_COMMA.fullmatch(cell)
+        for row in _rows(text.split("\n"), ",", options.quotes)
+        for name, cell in zip(header.names, row, strict=False)
+    )
 
 
 def _rows(lines: Iterable[str], delimiter: str, quotes: bool | None) -> Iterator[list[str]]:
@@ -244,8 +259,17 @@ def open_sheet(
 
     connection.execute("set variable file = $1", [str(scratch)])
     sql = "read_parquet(getvariable('file'))"
-    columns = zip(typed_columns(connection, sql), header.names, strict=True)
-    named = tuple(replace(column, name=name) for column, name in columns)
+    # A number that was typed as text has its writer's marks, and 1.250 may be over a thousand.
+    typed_point = {
+        place
+        for row in records
+        for place, cell in enumerate(row)
+        if isinstance(cell, str) and "." in cell and cell[-1].isdigit()
+    }
+    named = tuple(
+        replace(column, name=header.names[place], decimal_point=place not in typed_point)
+        for place, column in enumerate(typed_columns(connection, sql))
+    )
     return _without_repeats(Relation(connection, sql, named, header.skipped), path, wanted)[0]
 
 

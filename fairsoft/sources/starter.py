@@ -17,7 +17,7 @@ from jinja2 import Environment
 from fairsoft.config import FORMATS_OF_OPTION, ReadOptions, Recode, file_format
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
-from fairsoft.location import Location
+from fairsoft.location import SQLITE, Location, S3Path
 from fairsoft.settings import Settings
 from fairsoft.sources.columns import (
     MISSING_MARKS,
@@ -56,33 +56,40 @@ RACES = _any_of("white black asian caucasian hispanic latino african africanamer
 # built on the first attribute, so the kinds with few and even groups lead.
 PROTECTED_KINDS = {
     "sex": (
-        _any_of(r"sex[eo]? sex(code|id|cd|desc) \w*gende?r(code|id|cd|desc)? \w*geschlecht genero"
-                " geslacht sesso (is_?)?(fe)?male"),
+        _any_of(r"sex[eo]? sex(code|id|cd|desc|\d\w*) sx \w*gende?r(code|id|cd|desc)? gndr genero"
+                r" \w*geschlecht geslacht sesso (is)?(fe)?male (is_)?woman anrede civilite"),
         _any_of("female male wom[ae]n m[ae]n weiblich mannlich femme homme mujer hombre"),
     ),
     "race": (
-        _any_of(r"race(code|id|cd|desc|eth\w*)? racial rac\dp raza raca \w*ethni\w* etnia hisp\w*"
-                " latin[oax] caste indigenous minority"),
+        _any_of(r"race(?!s\b)\w* racial rac\dp raza raca \w*ethn\w* eth \w*eth\d etnia hisp\w*"
+                r" latin[oax] caste indigenous aboriginal minority non_?white skin_(colou?r|tone)"
+                r" ^(is_)?(white|black|asian|caucasian|african_?american)$"),
         RACES,
     ),
-    "age": (_any_of("age[ps]? age(group|grp|band|cat|range) alter edad idade leeftijd"), None),
+    "age": (
+        _any_of(r"age[ps]? age(group|grp|band|cat|range|\d\w*) \w*agey(ea)?rs? days_birth senior"
+                r" alter(sgruppe)? edad idade leeftijd"),
+        None,
+    ),
     "year of birth": (_any_of("birth_?(year|yr) year_(of_)?birth yob geburtsjahr"), None),
     "marital status": (
-        _any_of(r"marital\w* married\w* marriage familienstand (civil|personal)_status e\w+_civil"),
+        _any_of(r"marital\w* \w*martl mar_?stat\w* ^mar$ marr(ied|iage|y)\w* familienstand"
+                r" (civil|personal|family)_status e\w+_civil situation_familiale"),
         _any_of("married divorced widow(ed)? separated single verheiratet ledig geschieden"),
     ),
     "origin": (
-        _any_of(r"nationa?li\w+ citizen\w* native_country national_origin country_of_(birth|origin)"
-                r" birth_?(place|country) nativity foreign(er)? \w*migra[nt]\w* staatsangeh\w*"),
+        _any_of(r"na[tcz]iona?li\w+ citizen\w* ^cit$ native_country national_origin nativity"
+                r" country_of_(birth|origin) birth_?(place|country) place_of_birth foreign(er)?"
+                r" \w*migra[nt]\w* staatsangeh\w* (first|home|native|primary)_language"),
         _any_of("united_states mexico india china germany philippines canada poland vietnam cuba"),
     ),
     "religion": (
         _any_of(r"relig\w* faith konfession"),
         _any_of("christian catholic protestant muslim islam jewish hindu buddhist sikh"),
     ),
-    "disability": (_any_of(r"disab\w* handicap\w* \w*behinder\w* discapacidad"), None),
+    "disability": (_any_of(r"disab\w* ^dis$ handicap\w* \w*behinder\w* discapacidad"), None),
     "sexual orientation": (
-        _any_of(r"sexual\w* orientation lgbt\w*"),
+        _any_of(r"sexuality sexual_(orient|ident)\w* ^orientation$ lgbt\w*"),
         _any_of("heterosexual straight gay lesbian bisexual"),
     ),
     "pregnancy": (_any_of("pregnan(t|cy)"), None),
@@ -91,15 +98,21 @@ PROTECTED_KINDS = {
 SOME_GROUP = _any_of("group protected sensitive")
 THINGS_THAT_AGE = _any_of(
     "account acct vehicle car house housing home building property loan credit debt policy device "
-    "company firm product days months"
+    "company firm product days(?!_birth) months gestational onset"
 )
-SEGMENT = _any_of(r"\w*segment\w* cluster tier persona")
+SEGMENT = _any_of(r"\w*segment\w* seg cluster tier persona")
 PROBABILITY = _any_of(r"p prob\w*")
-CODE = _any_of(r"id key uuid guid code cd zip\w* post(al|code) plz fips \w*phone ssn iban")
+CODE = _any_of(r"^id id$ key uuid guid code cd zip\w* post(al|code) plz fips ^numero")
+# Whole numbers under such a name stand for categories.
+KIND_OF_THING = re.compile(r"\b(region|state|county|district|type|status|category|occupation)$")
+ROW_NUMBER = _any_of("row(num|id)? index unnamed")
 # These also count things, as in number_of_visits and education_num.
 NUMBERING = re.compile(r"(\b(no|nr)|[^au]id|num|number|nummer|nbr|\bindex|\bunnamed 0)$")
-PERSONAL = re.compile(r"^name$|\b((first|last|full|sur|given|family) ?name|e ?mail|address)\b")
-SAMPLING_WEIGHT = _any_of(r"\w*wgt\w* (sampl\w+|survey)_weight")
+PERSONAL = _any_of(
+    r"^name$ (first|last|full|sur|given|family)_?name e_?mail address ssn iban"
+    r" \w*phone(_?(no|num|number))?$"
+)
+SAMPLING_WEIGHT = _any_of(r"\w*wgt\w* (per|hh)wt\w* (sampl\w+|survey)_weight")
 BIRTH_DATE = _any_of(r"dob birth\w* geburts\w*")
 UNKNOWN_GROUP = (
     r"^(unk(nown|$)|unbekannt|refused|declined|missing|prefer not)"
@@ -261,13 +274,24 @@ def _samples(relation: Relation, options: ReadOptions) -> list[Sample]:
 def _choose_key(samples: list[Sample], first: Sample, needs_key: bool) -> None:
     """Unique numbers may be measurements, unless they look like identifiers or come first."""
     unique = [sample for sample in samples if sample.is_unique]
-    keys = [s for s in unique if _is_identifier(s) or CODE.search(s.words)]
+    keys = [s for s in unique if _is_identifier(s) or _is_code(s)]
     for sample in unique:
         if sample is first and sample.is_whole and (needs_key or _is_rising(sample)):
             keys.append(sample)
-    keys += [sample for sample in unique if needs_key and not sample.is_numeric]
+    # Keys are stored with the results, where such details should not go without need.
+    keys = [sample for sample in keys if not PERSONAL.search(sample.words)]
+    keys += [s for s in unique if needs_key and (not s.is_numeric or PERSONAL.search(s.words))]
     if keys:
-        keys[0].becomes("key", "each record has its own")
+        # A row's number is the last resort, as it may be another record's tomorrow.
+        key = min(keys, key=lambda sample: bool(ROW_NUMBER.search(sample.words)))
+        key.becomes("key", "each record has its own")
+
+
+def _is_code(sample: Sample) -> bool:
+    """Whether any digits in it stand for something, and measure nothing."""
+    is_kind = KIND_OF_THING.search(sample.words) and len(sample.distinct) <= MOST_LEVELS
+    has_zeros = sample.distinct.str.contains(r"^0\d+$").any()
+    return bool(CODE.search(sample.words) or has_zeros or (is_kind and sample.is_whole))
 
 
 def _is_rising(sample: Sample) -> bool:
@@ -322,7 +346,7 @@ def _choose_protected(samples: list[Sample], chosen: list[Sample]) -> list[Sampl
 def _kind(sample: Sample) -> str | None:
     """The protected attribute that a column seems to hold, by its name or else by its values."""
     n_values, numbers = len(sample.distinct), sample.numbers
-    if n_values < 2 or SEGMENT.search(sample.words):
+    if n_values < 2:
         return None
     named = [kind for kind, (name, _) in PROTECTED_KINDS.items() if name.search(sample.words)]
     if "age" in named and THINGS_THAT_AGE.search(sample.words):
@@ -335,17 +359,23 @@ def _kind(sample: Sample) -> str | None:
         return None
     if named:
         return named[0]
+    if SEGMENT.search(sample.words):  # Segments are often named after those who are in them.
+        return None
 
-    values = [_plain(value) for value in sample.distinct]
     # These letters mean other things too, so they count only where no name says otherwise.
-    if {"f", "m"} <= set(values) and n_values <= 4 and re.fullmatch(r"column \d+", sample.words):
+    if _is_f_or_m(sample) and re.fullmatch(r"(column|col|var|[avx])? ?\d+", sample.words):
         return "sex"
+    values = [_plain(value) for value in sample.distinct]
     for kind, (_, telling) in PROTECTED_KINDS.items():
         found = {match[0] for value in values if telling and (match := telling.search(value))}
         is_colours = found == {"white", "black"} and not set(values) <= found | {"other"}
         if len(found) >= max(2, n_values / 6) and not is_colours:
             return kind
     return None
+
+
+def _is_f_or_m(sample: Sample) -> bool:
+    return len(sample.distinct) <= 4 and {"f", "m"} <= set(folded(sample.distinct))
 
 
 def _recode_groups(sample: Sample) -> None:
@@ -394,8 +424,7 @@ def _choose_segments(samples: list[Sample], segments: list[Sample]) -> None:
 
 
 def _choose_feature(sample: Sample, attributes: list[Sample]) -> None:
-    is_code = CODE.search(sample.words) or sample.distinct.str.contains(r"^0\d+$").any()
-    is_number = sample.is_numeric and not is_code and len(sample.distinct) > 2
+    is_number = sample.is_numeric and not _is_code(sample) and len(sample.distinct) > 2
     if why := _unfit(sample, is_number, attributes):
         sample.becomes("left out", why)
     elif is_number:
@@ -405,6 +434,8 @@ def _choose_feature(sample: Sample, attributes: list[Sample]) -> None:
             sample.recode["unknown"] = list(sample.strays)
     else:
         sample.becomes("category", f"{len(sample.distinct)} values")
+        if _is_f_or_m(sample) and "sex" not in map(_kind, attributes):
+            sample.why += ", among them F and M: if this is sex, protect it"
         if marks := _marks(sample):
             sample.recode["unknown"] = marks
 
@@ -414,7 +445,7 @@ def _unfit(sample: Sample, is_number: bool, attributes: list[Sample]) -> str | N
     n_values, words = len(sample.distinct), sample.words
     if n_values < 2:
         return "all records have one value" if n_values else "it is empty"
-    if _is_identifier(sample) or PERSONAL.search(words):
+    if _is_identifier(sample) or (PERSONAL.search(words) and n_values > 2):
         return "looks like an identifier"
     if SAMPLING_WEIGHT.search(words):
         return "looks like sampling weights"
@@ -448,7 +479,11 @@ def _unfit(sample: Sample, is_number: bool, attributes: list[Sample]) -> str | N
 
 
 def config_for_file(
-    path: Path, options: ReadOptions, protected: Sequence[str], segment: str | None, folder: Path
+    path: Path | S3Path,
+    options: ReadOptions,
+    protected: Sequence[str],
+    segment: str | None,
+    folder: Path,
 ) -> str:
     """The text of a config that will lie in `folder`."""
     guessed: dict[str, object] = {}
@@ -461,10 +496,11 @@ def config_for_file(
     options = options.model_copy(update=guessed)
     with open_file(path, options) as relation:
         guesses = _guess(relation, options, protected, segment, needs_key=False)
+    names = [Path(path.name).stem, *reversed(str(path).split("/")[:-1]), "records"]
     return _render(
-        name=_audit_name(path.stem) or _audit_name(path.parent.name) or "records",
+        name=next(filter(None, map(_audit_name, names))),
         warehouse=WAREHOUSE,
-        file=_seen_from(folder, path),
+        file=_seen_from(folder, path) if isinstance(path, Path) else str(path),
         read=options.model_dump(exclude_defaults=True),
         guessed_options=guessed,
         **guesses,
@@ -482,10 +518,14 @@ def config_for_table(
     table = table or _only_table(location)
     with open_table(location, table, folder) as relation:
         guesses = _guess(relation, ReadOptions(), protected, segment, needs_key=True)
+    source = None if location.file else location.without_password()
+    if location.kind == "sqlite":
+        source = SQLITE + _seen_from(folder, Path(location.address.removeprefix(SQLITE)))
     return _render(
         name=_audit_name(table.rpartition(".")[2]) or "records",
         warehouse=_seen_from(folder, location.file) if location.file else WAREHOUSE,
-        source=None if location.file else location.without_password(),
+        source=source,
+        kind=location.kind,
         table=table,
         query=f"select row_number() over () as fairsoft_row, * from {relation.sql}",
         **guesses,

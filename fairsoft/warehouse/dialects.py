@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from fairsoft.errors import FairsoftError, InputError, UnavailableError
-from fairsoft.location import Location, without_secrets
+from fairsoft.location import SQLITE, Location, without_secrets
 
 _NAME_PART = re.compile(r'"(?P<exact>(?:[^"]|"")+)"|(?P<bare>[^.]+)')
 _NUMBER_TYPE = re.compile(
@@ -283,7 +283,7 @@ class SQLite(Dialect):
         return super().literal(value.isoformat() if isinstance(value, date) else value)
 
     def driver_options(self, location: Location, timezone: str) -> dict[str, str]:
-        path = Path(location.address.removeprefix("sqlite:///"))
+        path = Path(location.address.removeprefix(SQLITE))
         if not path.is_file():
             raise InputError(
                 f"The SQLite file {path} does not exist. After sqlite:/// comes a path from the "

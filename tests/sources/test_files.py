@@ -1,5 +1,6 @@
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -245,6 +246,19 @@ def test_text_among_the_numbers_of_a_sheet_is_read_as_in_a_csv_file(read_sheets)
     assert records.keys.to_list() == ["1", "2", "03"]
     assert records.features.ravel().tolist() == [1e-12, 0.5, 0.1234567890123]
     assert records.attributes[0].groups == ("1", "2", "NA")
+
+
+def test_points_that_may_set_off_thousands_are_not_taken_for_decimals(read_sheets, read_text):
+    sheets = {"Data": [["id", "x", "sex"], [1, "1.250", "f"], [2, 900, "m"]]}
+    text = 'id,x,y,sex\n1,1.250,"2,5",f\n2,900,3,m\n'
+    for read in (partial(read_sheets, sheets), partial(read_text, text, features=["x", "y"])):
+        with pytest.raises(InputError, match="thousands or decimals"):
+            read()
+        assert read(read={"decimal": ","}).features[:, 0].tolist() == [1250, 900]
+    # Without a sign of another habit among the audited values, a point is a decimal point.
+    assert read_text(text).features[:, 0].tolist() == [1.25, 900]
+    sheets["Data"][1:] = [[1, 1.125, "f"], [2, "900", "m"]]
+    assert read_sheets(sheets).features[:, 0].tolist() == [1.125, 900]
 
 
 @pytest.mark.parametrize("error", ["#NAME?", "#REF!", "#DIV/0!"])

@@ -7,7 +7,9 @@ import socket
 import httpx
 import pytest
 from pydantic import ValidationError
+from typer.testing import CliRunner
 
+from fairsoft.cli import app
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
 from fairsoft.sources import read_records
@@ -61,6 +63,13 @@ def test_it_is_counted_and_its_address_is_stored(site):
     site.run(table=None, file="s3://exports/crm", store_records=False)
     run = site.query("select n_rows, config ->> 'file' from fairsoft.runs")
     assert run.rows() == [(600, "s3://exports/crm")]
+
+
+def test_init_starts_from_it(site, tmp_path):
+    config = tmp_path / "fairsoft.toml"
+    result = CliRunner().invoke(app, ["init", "s3://exports/crm/*/*.parquet", "--config", config])
+    assert "crm: records 600" in result.stdout, result.output
+    assert 'label = "segment"' in config.read_text()
 
 
 def test_faults_have_their_causes(site, monkeypatch):

@@ -167,11 +167,13 @@ def test_sqlite_is_only_read_and_its_lock_is_not_waited_for_long(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a.db"]
 
 
-def test_init_writes_a_config_that_finds_sqlite(tmp_path, monkeypatch):
+@pytest.mark.parametrize("source", ["sqlite:///crm.sqlite", "crm.sqlite"])
+def test_init_writes_a_config_that_finds_sqlite(tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
-    sqlite_file(tmp_path / "crm.db", creation(PEOPLE))
-    result = CliRunner().invoke(app, ["init", "sqlite:///crm.db"])
+    sqlite_file(tmp_path / "crm.sqlite", creation(PEOPLE))
+    result = CliRunner().invoke(app, ["init", source])
     assert (result.exit_code, "No problems found" in result.stdout) == (0, True), result.output
+    assert 'source = "sqlite:///crm.sqlite"' in (tmp_path / "fairsoft.toml").read_text()
 
 
 def test_an_address_becomes_its_drivers_options():
