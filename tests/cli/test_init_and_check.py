@@ -175,8 +175,8 @@ def test_check_counts_groups_as_plain_text_and_writes_nothing():
     result = fairsoft("check")
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert result.exit_code == 0
-    assert lines[0] == "a0: records 32, features 1, dropped 1"
-    assert {"sex [red] 30", r"sex \x1b[2J 1 too small to judge", "sex 1 group unknown"} <= set(
+    assert lines[0] == "a0: records 33, features 1, dropped 1"
+    assert {"sex [red] 31", r"sex \x1b[2J 1 too small to judge", "sex 1 group unknown"} <= set(
         lines
     )
     assert "'sex' cannot be judged" in result.stdout

@@ -99,13 +99,13 @@ def test_a_late_ragged_row_is_found(read_text):
 
 def test_marks_for_missing_are_missing_numbers_but_may_be_groups(read_text):
     text = "x,sex\n?,f\nNA,f\n3,NA\n-99,m\n"
-    records = read_text(text, key=None, missing_features="drop")
+    records = read_text(text, key=None, missing_features="drop").complete()
     assert (records.keys.to_list(), records.n_dropped) == (["3", "4"], 2)
     assert records.attributes[0].groups == ("NA", "m")
     assert "'NA' is taken for a value of its own" in records.notes[-1]
 
     records = read_text(text, key=None, missing_features="drop", read={"missing": ["?", "NA", -99]})
-    assert (records.keys.to_list(), records.attributes[0].n_unknown) == (["3"], 1)
+    assert (records.complete().keys.to_list(), records.attributes[0].n_unknown) == (["3"], 1)
 
 
 def test_json_lines(read_text):
@@ -189,7 +189,7 @@ def test_typed_numbers_keep_their_decimals_whatever_the_decimal_mark_of_text(rea
     frame = pl.DataFrame({"id": [1, 2, 3], "x": [49.549, 1.125, -1], "sex": ["f", "m", "f"]})
     frame.write_parquet(tmp_path / "people.parquet")
     options = {"decimal": ",", "missing": ["-1"]}
-    records = read(file="people.parquet", read=options, missing_features="drop")
+    records = read(file="people.parquet", read=options, missing_features="drop").complete()
     assert records.features.ravel().tolist() == [49.549, 1.125]
 
 

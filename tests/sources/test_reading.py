@@ -105,7 +105,7 @@ def test_dropping_leaves_text_an_error_and_needs_a_record_left(read_text):
             numbered("x,sex,segment", [",f,a"]),
             missing_features="drop",
             existing={"label": "segment"},
-        )
+        ).complete()
 
 
 def test_spellings_merge_under_the_commonest(read_text):

@@ -81,7 +81,7 @@ def test_null_nan_and_infinite_features_are_refused_or_dropped(read, prepare, da
     )
     with pytest.raises(InputError, match=r"'x'.* 3 records \(keys '1', '2', '3'\)"):
         read(database, table="t")
-    records = read(database, table="t", missing_features="drop")
+    records = read(database, table="t", missing_features="drop").complete()
     assert (records.keys.to_list(), records.n_dropped) == (["4"], 3)
     assert records.attributes[0].groups == ("c",)
 
