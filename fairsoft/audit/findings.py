@@ -103,10 +103,11 @@ def examine(
     changes: str | None,
     *,
     trial: bool,
+    shadow: Records | Census | None = None,
 ) -> dict[str, Findings]:
-    """Findings for each model that the run has, in the order of `MODELS`."""
+    """Findings for each model. A `shadow` comes last, so that no other is numbered after it."""
     found: dict[str, Findings] = {}
-    for name, findings in _tallied(source, fits):
+    for name, findings in _tallied(source, fits, shadow):
         previous, renames = baseline.models.get(name) if baseline else None, {}
         if previous and findings.fit is None:
             renames = history.find_renames(previous, findings.tally, findings.labels)
@@ -122,17 +123,24 @@ def examine(
     return found
 
 
-def _tallied(source: Records | Census, fits: dict[str, Model]) -> Iterator[tuple[str, Findings]]:
+def _as_placed(source: Records | Census) -> Findings:
     if isinstance(source, Census):
-        yield "existing", Findings(source.tally)
-        return
-    if source.existing is not None:
-        yield "existing", Findings(source.census().tally, source, source.existing)
-    if fits:
+        return Findings(source.tally)
+    return Findings(source.census().tally, source, source.existing)
+
+
+def _tallied(
+    source: Records | Census, fits: dict[str, Model], shadow: Records | Census | None
+) -> Iterator[tuple[str, Findings]]:
+    if isinstance(source, Census) or source.existing is not None:
+        yield "existing", _as_placed(source)
+    if fits and isinstance(source, Records):
         complete = source.complete()
         for name, fit in fits.items():
             tally = Tally.of(fit.segmentation, complete.attributes, complete.features)
             yield name, Findings(tally, source, fit.segmentation, fit)
+    if shadow:
+        yield "scorecard", _as_placed(shadow)
 
 
 def _numbered(

@@ -13,7 +13,7 @@ import logging
 import operator
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, Literal, cast
 from zoneinfo import ZoneInfo
@@ -142,17 +142,26 @@ def work(
 
     source = call(count if attempt.audit.is_counted else read, attempt)
     baseline = call(recall, attempt, source)
-    fit_error = None
+    shadow, fit_error = None, None
+    if attempt.audit.scorecard:
+        try:
+            shadow = call(apply_scorecard, attempt, source)
+        except Exception as error:
+            # It is only watched, so the user's verdict does not go with it.
+            logger.debug("The scorecard failed", exc_info=error)
+            note = f"The scorecard could not be judged. {provenance.error_message(error)}"
+            source = replace(source, notes=(*source.notes, note))
     if attempt.audit.model:
         try:
-            return cast(Assessment, call(assess, attempt, source, cluster(source), baseline))
+            fits = cluster(source)
+            return cast(Assessment, call(assess, attempt, source, fits, baseline, None, shadow))
         except Exception as error:
             if attempt.audit.existing is None:
                 raise
             # The fits are only there for comparison, so the user's verdict does not go with them.
             logger.debug("The fit failed", exc_info=error)
             fit_error = provenance.error_message(error)
-    return cast(Assessment, call(assess, attempt, source, {}, baseline, fit_error))
+    return cast(Assessment, call(assess, attempt, source, {}, baseline, fit_error, shadow))
 
 
 def worst_exit_status(outcomes: Iterable[Outcome]) -> int:
@@ -207,6 +216,13 @@ def recall(attempt: Attempt, source: Records | Census) -> Baseline | None:
     return read_baseline(config, name, attempt.as_of, audited, keys, required_hash)
 
 
+def apply_scorecard(attempt: Attempt, source: Records | Census) -> Records | Census:
+    from fairsoft.scorecard.shadow import shadowed
+
+    logger.info("Applying the scorecard %s", attempt.audit.scorecard)
+    return shadowed(attempt.config, attempt.request.audit, attempt.as_of, source)
+
+
 def prepare(attempt: Attempt, records: Records) -> Problem:
     from fairsoft.numerics.member import Problem
 
@@ -240,12 +256,20 @@ def assess(
     fits: dict[str, Model],
     baseline: Baseline | None,
     fit_error: str | None = None,
+    shadow: Records | Census | None = None,
 ) -> Assessment:
     audit, audited = attempt.audit, audited_model(attempt.audit)
     logger.info("Judging %s", attempt.request.audit)
     changes = provenance.changes(baseline.run, attempt.row()) if baseline else None
     found = examine(
-        audit, attempt.as_of, source, fits, baseline, changes, trial=attempt.request.trial
+        audit,
+        attempt.as_of,
+        source,
+        fits,
+        baseline,
+        changes,
+        trial=attempt.request.trial,
+        shadow=shadow,
     )
     verdict, reasons = found[audited].verdict, _in_reading_order(source, found, audited, fit_error)
     details = list(findings_rows(audit, source, found))
@@ -259,6 +283,7 @@ def assess(
         "previous_run_id": baseline and baseline.run["run_id"],
         "changes": changes,
         "error": fit_error,
+        "scorecard": audit.scorecard if shadow else None,
     }
     reason_rows = (
         {

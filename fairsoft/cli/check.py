@@ -60,18 +60,20 @@ def _check_warehouse(config: Config) -> None:
 
 def _check_audit(config: Config, name: str, as_of: date | None) -> None:
     from fairsoft.sources import read_records, read_tally
+    from fairsoft.sources.records import Records
 
     audit = config.audit(name)
     as_of = as_of or datetime.now(ZoneInfo(audit.timezone)).date()
-    if audit.is_counted:
-        _show_counts(name, audit, read_tally(config, name, as_of))
-        return
-    records = read_records(config, name, as_of)
-    _show_counts(name, audit, records.census())
-    if audit.model:
+    source = (read_tally if audit.is_counted else read_records)(config, name, as_of)
+    _show_counts(name, audit, source.census() if isinstance(source, Records) else source)
+    if audit.scorecard:
+        from fairsoft.scorecard.shadow import shadowed
+
+        shadowed(config, name, as_of, source)
+    if audit.model and isinstance(source, Records):
         from fairsoft.numerics.member import Problem
 
-        fitted = records.complete()
+        fitted = source.complete()
         Problem.of(fitted.feature_table, fitted.attributes, audit.model, audit.min_group_size)
 
 

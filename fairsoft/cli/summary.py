@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fairsoft.audit.remedy import find_remedy
 from fairsoft.audit.run import Outcome
 from fairsoft.audit.tables import NOTABLE_PROXY
 from fairsoft.cli.terminal import plain, show, table
@@ -33,10 +34,13 @@ def show_summary(config: Config, outcome: Outcome) -> None:
     try:
         with reading(config.warehouse, wait=min(config.lock_wait, WAIT)) as connection:
             stored = read_run(connection, outcome.run_id)
+            remedy = find_remedy(connection, stored)
     except UnavailableError as error:
         logger.warning("The run is stored, but its details cannot be read now. %s", error)
     else:
         show(*_details(stored))
+        if remedy:
+            show("", remedy.text, f"  {remedy.command}")
 
 
 def _details(stored: StoredRun) -> Iterator[RenderableType]:

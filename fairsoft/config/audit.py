@@ -84,6 +84,7 @@ class Audit(Origin):
     timezone: str = "UTC"
     model: Settings | None = None
     existing: Existing | None = None
+    scorecard: str | None = Field(default=None, min_length=1)
     thresholds: Thresholds = Thresholds()
     recode: dict[str, Recode] = Field(default_factory=dict)
 

@@ -27,6 +27,8 @@ def _blocks(report: Report) -> Iterator[str]:
         for reason in report.reasons + report.notes
     )
     yield "\n".join(_table(report))
+    if remedy := report.remedy:
+        yield f"{_plain(remedy.text)} {_plain(remedy.command)}"
     if run["changes"]:
         yield f"Changed since the previous run: {_plain(run['changes'])}."
     yield (

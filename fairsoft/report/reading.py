@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from fairsoft.audit import standing
+from fairsoft.audit.remedy import Remedy, find_remedy
 from fairsoft.audit.verdicts import decide
 from fairsoft.config import Config, Thresholds
 from fairsoft.errors import InputError
@@ -51,6 +52,7 @@ class Report:
     attempts: list[Row]  # all of the audit's, the latest first
     trend: pl.DataFrame  # the metrics of every run from the first of `nights` to this one's date
     alerts: pl.DataFrame  # and their alerts
+    remedy: Remedy | None
 
     @cached_property
     def settings(self) -> Row:
@@ -161,6 +163,7 @@ def read_report(config: Config, run_id: str) -> Report:
             connection.query(ATTEMPTS, [audit]).to_dicts(),
             connection.query(TREND, period),
             connection.query(ALERTS, period),
+            find_remedy(connection, stored),
         )
 
 

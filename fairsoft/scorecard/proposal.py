@@ -27,7 +27,7 @@ from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE
 from fairsoft.scorecard.bounds import Bounds, fewest_moves
 from fairsoft.scorecard.card import Scorecard, banded
 from fairsoft.scorecard.fitting import MOST_RECORDS, Fit, Training, cost, filled, fresh, repair
-from fairsoft.scorecard.scoring import feature_sources, features_of, place_records, today_source
+from fairsoft.scorecard.scoring import feature_sources, place_records, today_source
 from fairsoft.scorecard.stored import Proposal, refuse_if_taken, store
 from fairsoft.settings import Settings
 from fairsoft.sources.records import Records
@@ -133,7 +133,7 @@ def fit(attempt: Attempt, wish: Wish, records: Records, rows: Ints) -> Fit:
     audit, settings = attempt.audit, attempt.audit.model or Settings()
     logger.info("Fitting points to %s", counted(len(rows)))
     training = Training.of(
-        features_of(records)[rows],
+        records.feature_table[rows],
         feature_sources(records),
         _among(records.attributes, rows),
         [judged_groups(each.counts, audit.min_group_size) for each in records.attributes],
@@ -201,7 +201,7 @@ def assess(attempt: Attempt, wish: Wish, records: Records, held: Ints, fitted: F
         header["cost_ratio"] = None
     else:
         header["moved_share"] = header["fewest_share"] = None
-        header["cost_ratio"] = _cost_ratio(fitted, features_of(records)[held[:MOST_RECORDS]])
+        header["cost_ratio"] = _cost_ratio(fitted, records.feature_table[held[:MOST_RECORDS]])
 
     order = [*Verdict, None]
     return Proposal(
@@ -220,7 +220,7 @@ def assess(attempt: Attempt, wish: Wish, records: Records, held: Ints, fitted: F
             for each in found
         ).rename({"cluster_name": "segment"}),
         moves=_moves(before, after, records.attributes),
-        points=_points(card, features_of(records), before, after),
+        points=_points(card, records.feature_table, before, after),
         options=pl.DataFrame(fitted.options, schema_overrides={"fewest_share": pl.Float64}),
     )
 

@@ -1,13 +1,12 @@
 """A scorecard and its sources: freezing how an audit reads, and placing records as they come."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from fairsoft.config import Audit, ReadOptions, Recode, file_format
+from fairsoft.config import ReadOptions, Recode, file_format
 from fairsoft.errors import InputError, noting, refusal
 from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.encoding import Features
@@ -17,7 +16,6 @@ from fairsoft.scorecard.card import (
     SEGMENT,
     Cut,
     Labels,
-    LevelBands,
     Likeliest,
     Number,
     Scorecard,
@@ -88,44 +86,12 @@ def _names(field: Field, records: Records) -> Text | Cut:
     )
 
 
-def features_of(records: Records) -> Features:
-    return Features(records.feature_names, records.features, records.levels)
-
-
 def place_records(card: Scorecard, records: Records) -> Segmentation:
     today = None
     if card.today and records.existing:
         today = Labels(records.existing.names, records.existing.labels)
-    placed = card.place(features_of(records), today)
+    placed = card.place(records.feature_table, today)
     return Segmentation.of_labels(placed.names, placed.codes)
-
-
-def check_shadow(proposal: Proposal, audit: Audit) -> None:
-    """A run places the records as it has read them, so it must read them as the scorecard does."""
-    if differences := list(_differences(proposal, audit)):
-        raise InputError(
-            f"The audit does not read its records as the scorecard {proposal.name!r} does: "
-            f"{'; '.join(differences)}. Put that back, or propose a new scorecard."
-        )
-
-
-def _differences(proposal: Proposal, audit: Audit) -> Iterator[str]:
-    card = proposal.card
-    columns = [feature.name for feature in card.features]
-    for feature in card.features:
-        key = "categorical" if isinstance(feature, LevelBands) else "features"
-        if feature.name not in getattr(audit, key):
-            yield f"{feature.name!r} is not in {key}"
-    if card.today:
-        then, now = proposal.existing, audit.existing
-        columns += [then.label] if then.label else []
-        if now is None or (now.label, now.probabilities) != (then.label, then.probabilities):
-            yield f"existing is not {then.label or list(then.probabilities)!r}"
-    yield from (
-        f"the recode of {c!r} differs" for c in columns if audit.recoding(c) != proposal.recoding(c)
-    )
-    if audit.read.missing != proposal.read_options.missing:
-        yield "read.missing differs"
 
 
 def score_file(proposal: Proposal, path: Path, key: str | None) -> pl.DataFrame:

@@ -52,6 +52,7 @@ def to_sql(
     engine: str,
     *,
     key: str | None,
+    result: str = SEGMENT,
     numbered: bool = False,
     decimal_comma: bool = False,
     heading: Sequence[str] = (),
@@ -64,7 +65,7 @@ def to_sql(
     """
     writer = _Writer(card, _known(engine), decimal_comma, keeps_all=key is None and not numbered)
     comments = "".join(f"-- {on_one_line(line)}".rstrip() + "\n" for line in heading)
-    return escape(comments + writer.select(key)).replace(SOURCE, source)
+    return escape(comments + writer.select(key, result)).replace(SOURCE, source)
 
 
 def table_sql(table: str, engine: str) -> str:
@@ -88,7 +89,7 @@ class _Writer:
         self.decimal_comma, self.keeps_all = decimal_comma, keeps_all
         self.steps: dict[str, dict[str, Sql]] = {step: {} for step in STEPS}
 
-    def select(self, key: str | None) -> str:
+    def select(self, key: str | None, result: str) -> str:
         card = self.card
         inputs = list(map(self.feature, card.features))
         today = self.today(card.today) if card.today else None
@@ -111,7 +112,7 @@ class _Writer:
             own = exp.Window(this=exp.RowNumber()) if key is None else self.column(key)
             first = exp.alias_(own, ROW_KEY)
             last = exp.alias_(exp.column(ROW_KEY), self.column(key or ROW_KEY).this)
-        query = exp.select(last, exp.alias_(exp.cast(segment, "text"), SEGMENT))
+        query = exp.select(last, exp.alias_(exp.cast(segment, "text"), result))
         table: Sql = exp.Table(
             this=exp.var(SOURCE), alias=exp.TableAlias(this=exp.to_identifier("source_rows"))
         )
@@ -120,9 +121,10 @@ class _Writer:
                 continue
             rows = exp.select(first, *map(exp.alias_, columns.values(), columns)).from_(table)
             rows.add_comments([STEPS[step][1]])
-            # Left to itself, PostgreSQL would work a step out again wherever it is used.
-            once = self.engine == "postgres" or None
-            query = query.with_(f"scorecard_{step}", rows, materialized=once, copy=False)
+            if self.engine == "postgres":
+                # Or it would work a step out again wherever it is used. Rows still stream.
+                rows = rows.offset(0, copy=False)
+            query = query.with_(f"scorecard_{step}", rows, copy=False)
             first, table = exp.Star(), exp.table_(f"scorecard_{step}")
         return str(_layout(self.engine)().generate(query.from_(table, copy=False)))
 

@@ -190,3 +190,15 @@ comment on column fairsoft.scorecard_options.fewest_share is 'The least share th
 
 alter table fairsoft.runs add column scorecard text;
 comment on column fairsoft.runs.scorecard is 'The scorecard that was judged as the model scorecard, if any.';
+
+comment on column fairsoft.models.model is 'existing, scorecard, blind or fair.';
+comment on column fairsoft.assignments.model is 'existing, scorecard, blind or fair.';
+comment on column fairsoft.clusters.model is 'existing, scorecard, blind or fair.';
+comment on column fairsoft.metrics.model is 'existing, scorecard, blind or fair.';
+comment on column fairsoft.cluster_metrics.model is 'existing, scorecard, blind or fair.';
+comment on column fairsoft.drift.model is 'existing, scorecard, blind or fair.';
+comment on column fairsoft.profiles.model is 'existing, scorecard, blind or fair.';
+comment on table fairsoft.parameters is
+    'One row for each run, fitted model, ensemble member and cluster: a Gaussian in the units of the features. These are no fair rule to deploy: the fair model also needs each record''s groups.';
+comment on column fairsoft.parameters.model is
+    'blind or fair. Scored without the groups, the mixtures of fair can be as unfair as those of blind. See scorecards.';

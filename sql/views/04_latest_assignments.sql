@@ -15,7 +15,7 @@ comment on view fairsoft.latest_assignments is 'assignments for the latest run o
 comment on column fairsoft.latest_assignments.audit is 'The name of the audit in the config.';
 comment on column fairsoft.latest_assignments.as_of is 'The date that the run stands for.';
 comment on column fairsoft.latest_assignments.run_id is 'The run, as in runs.';
-comment on column fairsoft.latest_assignments.model is 'existing, blind or fair.';
+comment on column fairsoft.latest_assignments.model is 'existing, scorecard, blind or fair.';
 comment on column fairsoft.latest_assignments.row_key is 'The key of the record, cast to text.';
 comment on column fairsoft.latest_assignments.label is
     'The one cluster that the record is placed in. Under fair, not always the most likely one.';

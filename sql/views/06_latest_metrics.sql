@@ -26,7 +26,7 @@ comment on view fairsoft.latest_metrics is 'metrics for the latest run of each a
 comment on column fairsoft.latest_metrics.audit is 'The name of the audit in the config.';
 comment on column fairsoft.latest_metrics.as_of is 'The date that the run stands for.';
 comment on column fairsoft.latest_metrics.run_id is 'The run, as in runs.';
-comment on column fairsoft.latest_metrics.model is 'existing, blind or fair.';
+comment on column fairsoft.latest_metrics.model is 'existing, scorecard, blind or fair.';
 comment on column fairsoft.latest_metrics.attribute is
     'A protected column, or an intersection such as sex x region.';
 comment on column fairsoft.latest_metrics.soft_balance is

@@ -41,7 +41,7 @@ comment on view fairsoft.latest_cluster_metrics is
 comment on column fairsoft.latest_cluster_metrics.audit is 'The name of the audit in the config.';
 comment on column fairsoft.latest_cluster_metrics.as_of is 'The date that the run stands for.';
 comment on column fairsoft.latest_cluster_metrics.run_id is 'The run, as in runs.';
-comment on column fairsoft.latest_cluster_metrics.model is 'existing, blind or fair.';
+comment on column fairsoft.latest_cluster_metrics.model is 'existing, scorecard, blind or fair.';
 comment on column fairsoft.latest_cluster_metrics.cluster is
     'The cluster, from 0, aligned with the previous run.';
 comment on column fairsoft.latest_cluster_metrics.cluster_name is

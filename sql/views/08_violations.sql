@@ -37,7 +37,7 @@ comment on view fairsoft.violations is
 comment on column fairsoft.violations.audit is 'The name of the audit in the config.';
 comment on column fairsoft.violations.as_of is 'The date that the run stands for.';
 comment on column fairsoft.violations.run_id is 'The run, as in runs.';
-comment on column fairsoft.violations.model is 'existing, blind or fair.';
+comment on column fairsoft.violations.model is 'existing, scorecard, blind or fair.';
 comment on column fairsoft.violations.is_audited is
     'Whether the verdict of the run is about this model.';
 comment on column fairsoft.violations.cluster is

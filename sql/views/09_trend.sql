@@ -35,7 +35,7 @@ comment on view fairsoft.trend is
 comment on column fairsoft.trend.audit is 'The name of the audit in the config.';
 comment on column fairsoft.trend.as_of is 'The date that the run stands for.';
 comment on column fairsoft.trend.run_id is 'The run, as in runs.';
-comment on column fairsoft.trend.model is 'existing, blind or fair.';
+comment on column fairsoft.trend.model is 'existing, scorecard, blind or fair.';
 comment on column fairsoft.trend.is_audited is
     'Whether the verdict of the run is about this model.';
 comment on column fairsoft.trend.attribute is

@@ -29,7 +29,7 @@ comment on column fairsoft.price_of_fairness.audit is 'The name of the audit in 
 comment on column fairsoft.price_of_fairness.as_of is 'The date that the run stands for.';
 comment on column fairsoft.price_of_fairness.run_id is 'The run, as in runs.';
 comment on column fairsoft.price_of_fairness.baseline is
-    'The model that fair is compared with: existing or blind.';
+    'The model that fair is compared with: existing, scorecard or blind.';
 comment on column fairsoft.price_of_fairness.attribute is
     'A protected column, or an intersection such as sex x region.';
 comment on column fairsoft.price_of_fairness.baseline_balance is 'soft_balance of the baseline.';

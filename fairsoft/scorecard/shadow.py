@@ -1,0 +1,75 @@
+"""A stored scorecard beside the user's segmentation: tonight's source, as it would place it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date
+
+from fairsoft.config import Audit, Config
+from fairsoft.config.audit import Existing
+from fairsoft.errors import InputError
+from fairsoft.scorecard.card import LevelBands, Scorecard
+from fairsoft.scorecard.scoring import place_records
+from fairsoft.scorecard.sql import table_sql, to_sql
+from fairsoft.scorecard.stored import Proposal, load
+from fairsoft.sources import read_records, read_tally
+from fairsoft.sources.records import Census, Records
+from fairsoft.sources.relation import bare_query
+
+# Not `scorecard_segment`, which the source has once a scorecard is deployed.
+SHADOW = "fairsoft_shadow_segment"
+# Those in which the SQL is tested.
+SCORING_SOURCES = ("duckdb", "postgres")
+
+
+def shadowed(config: Config, name: str, as_of: date, source: Records | Census) -> Records | Census:
+    """`source`, with the scorecard's segments in place of the existing ones."""
+    audit = config.audit(name)
+    proposal = load(config, str(audit.scorecard))
+    if differences := list(_differences(proposal, audit)):
+        raise InputError(
+            f"The audit does not read its records as the scorecard {proposal.name!r} does: "
+            f"{'; '.join(differences)}. Put that back, or propose a new scorecard."
+        )
+    if isinstance(source, Records):
+        return replace(source, existing=place_records(proposal.card, source))
+    return _counted(config, name, as_of, proposal.card)
+
+
+def _counted(config: Config, name: str, as_of: date, card: Scorecard) -> Census:
+    audit = config.audit(name)
+
+    def changed(**keys: object) -> Config:
+        return config.model_copy(update={"audits": {name: audit.model_copy(update=keys)}})
+
+    engine = (audit.source or config.warehouse).kind
+    if audit.file or engine not in SCORING_SOURCES:
+        records = read_records(changed(key=None), name, as_of)
+        return replace(records, existing=place_records(card, records)).census()
+    if audit.query:
+        rows = f"({bare_query(audit.query, '$as_of')}\n)"
+    else:
+        rows = table_sql(str(audit.table), engine)
+    query = to_sql(card, rows, engine, key=None, result=SHADOW)
+    return read_tally(
+        changed(table=None, query=query, existing=Existing(label=SHADOW)), name, as_of
+    )
+
+
+def _differences(proposal: Proposal, audit: Audit) -> Iterator[str]:
+    """A run places the records as it has read them, so it must read them as the scorecard does."""
+    card = proposal.card
+    columns = [feature.name for feature in card.features]
+    for feature in card.features:
+        key = "categorical" if isinstance(feature, LevelBands) else "features"
+        if feature.name not in getattr(audit, key):
+            yield f"{feature.name!r} is not in {key}"
+    if card.today:
+        then, now = proposal.existing, audit.existing
+        columns += [then.label] if then.label else []
+        if now is None or (now.label, now.probabilities) != (then.label, then.probabilities):
+            yield f"existing is not {then.label or list(then.probabilities)!r}"
+    yield from (
+        f"the recode of {c!r} differs" for c in columns if audit.recoding(c) != proposal.recoding(c)
+    )
+    if audit.read.missing != proposal.read_options.missing:
+        yield "read.missing differs"
