@@ -305,8 +305,11 @@ def register(
         for deployment in deployments:
             if earlier := before.get(deployment.name):
                 deployment.paused, deployment.tags = earlier.paused, earlier.tags
+                # First, as applying wakes Prefect's scheduler, which would go by the old one.
+                _set_schedule(earlier.id, schedules[deployment.name])
             ids.append(cast(UUID, apply(deployment)))
-            _set_schedule(ids[-1], schedules[deployment.name])
+            if not earlier:
+                _set_schedule(ids[-1], schedules[deployment.name])
     return ids
 
 

@@ -1,4 +1,4 @@
-"""The sweep as a flow: a task to read, one for each cluster count, and one to store."""
+"""The sweep as a flow: a task for each step and each cluster count."""
 
 from datetime import date
 from pathlib import Path

@@ -53,7 +53,7 @@ def sweep(
         bool, typer.Option("--direct", help="Run the same steps without Prefect.")
     ] = False,
 ) -> None:
-    """Measure fairness and cost by cluster count and method.
+    """Try cluster counts and methods, judge each, and recommend one.
 
     The results are stored apart from the nightly history, printed, and drawn on one page.
     """
@@ -113,10 +113,23 @@ def _present(done: "Sweep", output: Path) -> None:
     for method in digest.method_tables(done):
         grid = table(digest.COLUMNS, method.rows, numeric=digest.COLUMNS)
         show("", plain(method.title, "bold"), grid, *filter(None, [method.advice]))
-    show("", digest.key(done), *digest.warnings(done), "")
+    show("", digest.key(done), *digest.warnings(done))
+
+    rows = (
+        (label, *digest.choice_row(done, choice))
+        for label, choices in digest.choices_by_method(done).items()
+        for choice in choices
+    )
+    grid = table(("method", *digest.CHOICE_COLUMNS), rows, numeric=digest.CHOICE_COLUMNS[:-1])
+    show("", plain("The verdict of each choice", "bold"), grid, digest.choices_key(done), "")
+    if advice := done.recommendation:
+        choice = advice.choice
+        show(plain(f"Recommended: {choice.point}. Its verdict is {choice.verdict}.", "bold"))
+        show(*[choice.reason] * (choice.verdict != "pass"), advice.reason, *digest.caveats(done))
+        show("", *digest.config_lines(done, choice.point), "")
     with replacing(output) as draft:
         draft.write_text(sweep_page(done), encoding="utf-8")
-    show(f"The charts are in {output}.")
+    show(f"The page with the charts is {output}.")
 
 
 def _counts(text: str) -> tuple[int, ...]:

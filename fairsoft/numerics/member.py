@@ -1,6 +1,7 @@
 """One member of the ensemble: from a table made ready, a blind fit, fairlets and a fair fit."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -212,16 +213,36 @@ class Member:
     fair: Fit
 
 
-@serial_blas()
+@dataclass(frozen=True)
+class Start:
+    """A member after its blind fit. `fairlets`, `refit` and `min_balance` have played no part."""
+
+    blind: Fit
+    sample: Units
+    optima: list[Optimum]
+    rng: np.random.Generator
+
+
 def fit_member(problem: Problem, index: int) -> Member:
     """Depends on the problem and the index alone, so members can be fitted anywhere."""
+    return fit_fair(problem, fit_blind(problem, index))
+
+
+@serial_blas()
+def fit_blind(problem: Problem, index: int) -> Start:
+    rng = np.random.default_rng([problem.settings.random_state, index])
+    sample, optima = _restarts(problem, problem.batch.records, rng)
+    best = _best(optima)
+    blind = _measured(best, Placement(best.mixture, problem.settings.covariance), problem.batch)
+    return Start(blind, sample, optima, rng)
+
+
+@serial_blas()
+def fit_fair(problem: Problem, start: Start) -> Member:
+    """Leaves `start` as it was, so that a sweep can go on from it in several ways."""
     settings, batch = problem.settings, problem.batch
     records, promise = batch.records, batch.promise
-    rng = np.random.default_rng([settings.random_state, index])
-
-    sample, optima = _restarts(problem, records, rng)
-    best = _best(optima)
-    blind = _measured(best, Placement(best.mixture, settings.covariance), batch)
+    blind, sample, optima, rng = start.blind, start.sample, start.optima, deepcopy(start.rng)
     if not problem.sides and not promise.binds:
         return Member(blind, blind)
     if promise.binds:
@@ -236,7 +257,7 @@ def fit_member(problem: Problem, index: int) -> Member:
             sample, optima = _restarts(problem, fairlets.centres, rng)
     if promise.binds and settings.refit:
         optima = map_parallel(
-            lambda start: fit_mixture(sample, start.mixture, problem.family, settings, promise),
+            lambda each: fit_mixture(sample, each.mixture, problem.family, settings, promise),
             optima,
         )
     best = _best(optima)

@@ -1,16 +1,21 @@
 """A sweep in words and figures, as the terminal and the page both show it."""
 
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
-from fairsoft.sweep.grid import BLIND, Point, method_label
-from fairsoft.sweep.results import Sweep
-from fairsoft.text import MISSING, counted
+from fairsoft.settings import Settings
+from fairsoft.sweep.grid import BLIND, Choice, Point, method_label
+from fairsoft.sweep.recommendation import fewest_near_lowest
+from fairsoft.sweep.results import POINT, Sweep
+from fairsoft.text import MISSING, counted, ratio
 
 COLUMNS = "clusters", "balance", "by label", "entropy ratio", "cost", "distance", "BIC", "stability"
+CHOICE_COLUMNS = "clusters", "balance", "impact ratio", "looser by", "verdict"
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,59 @@ def headline(sweep: Sweep) -> str:
         f"{header['audit']}, {header['as_of']}: {counted(header['n_rows'], 'record')}, "
         f"{counted(header['n_seeds'], 'seed')}"
     )
+
+
+def choices_by_method(sweep: Sweep) -> dict[str, list[Choice]]:
+    """In the grid's order. A recommendation from outside the grid comes last."""
+    advised = [sweep.recommendation.choice] if sweep.recommendation else []
+    methods: dict[str, list[Choice]] = {}
+    for choice in dict.fromkeys([*sweep.choices, *advised]):
+        label = method_label(choice.point.method, choice.point.min_balance)
+        methods.setdefault(label, []).append(choice)
+    return methods
+
+
+def choice_row(sweep: Sweep, choice: Choice) -> tuple[str, ...]:
+    """Under CHOICE_COLUMNS."""
+    price = sweep.price(choice)
+    return (
+        str(choice.point.n_clusters),
+        ratio(choice.balance),
+        ratio(choice.impact_ratio),
+        MISSING if price is None else f"{price:+z.0%}",
+        choice.verdict,
+    )
+
+
+def choices_key(sweep: Sweep) -> str:
+    limits = json.loads(sweep.header["config"])["thresholds"]
+    return (
+        "Each choice is fitted and judged as the audit would do it on these records. The "
+        f"thresholds are a balance of {limits['min_balance']:g} and an impact ratio of "
+        f"{limits['min_impact_ratio']:g}, and the figures are the least over all clusters and "
+        "groups. Looser is by squared distance, against the blind model."
+    )
+
+
+def caveats(sweep: Sweep) -> Iterator[str]:
+    if json.loads(sweep.header["config"])["existing"]:
+        yield "These verdicts are about fitted clusters. The audit's own is about your segments."
+
+
+def config_lines(sweep: Sweep, point: Point) -> list[str]:
+    """For the audit's `model` table."""
+    name, own = sweep.header["audit"], json.loads(sweep.header["config"]).get("model") or {}
+    before = Settings.model_validate(own)
+    after = point.settings(before)
+    keys = ["n_clusters", "fairlets", "min_balance"] + ["refit"] * (after.refit != before.refit)
+    key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _toml(name)
+    return [f"[audits.{key}.model]", *(f"{key} = {_toml(getattr(after, key))}" for key in keys)]
+
+
+def _toml(value: object) -> str:
+    """What cannot be printed is escaped, so that the line may be copied from a screen."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
 
 
 def method_tables(sweep: Sweep) -> Iterator[MethodTable]:
@@ -50,8 +108,10 @@ def key(sweep: Sweep) -> str:
 
 
 def warnings(sweep: Sweep) -> Iterator[str]:
-    for n_clusters, method, min_balance, n_unconverged, error in sweep.points.iter_rows():
-        point = Point(n_clusters, method, min_balance)
+    for *place, n_unconverged, error in sweep.points.select(
+        *POINT, "n_unconverged", "error"
+    ).rows():
+        point = Point(*place)
         if error:
             yield f"Not fitted: {point}. {error}"
         elif n_unconverged:
@@ -61,11 +121,12 @@ def warnings(sweep: Sweep) -> Iterator[str]:
 def _row(n_clusters: int, metrics: pl.DataFrame, blind_distance: float | None) -> tuple[str, ...]:
     found = metrics.rows_by_key("metric", named=True, unique=True)
     distance = found["squared_distance"]["mean"]
+    balance = float(ratio(found["soft_balance"]["mean"]))
     change = f" ({distance / blind_distance - 1:+z.0%})" if blind_distance else ""
     return (
         str(n_clusters),
-        _with_error(found["soft_balance"], ".2f"),
-        f"{found['hard_balance']['mean']:.2f}",
+        _with_error(found["soft_balance"] | {"mean": balance}, ".2f"),
+        ratio(found["hard_balance"]["mean"]),
         f"{found['entropy_ratio']['mean']:.3f}",
         f"{found['cost']['mean']:,.0f}",
         f"{distance:#.3g}{change}",
@@ -85,8 +146,7 @@ def _bic_advice(bic: pl.DataFrame) -> Iterator[str]:
     yield f"BIC is lowest at {counted(best['n_clusters'], 'cluster')}" + (
         ", the most that were fitted." if is_last else "."
     )
-    near = bic.filter(pl.col("mean") <= best["mean"] + (best["standard_error"] or 0))
-    if (fewest := min(near["n_clusters"])) < best["n_clusters"]:
+    if (fewest := fewest_near_lowest(bic)) < best["n_clusters"]:
         yield f"At {fewest} it is within one standard error of that."
 
 

@@ -1,4 +1,4 @@
-"""The fits at one cluster count, from each seed, and what is measured on them.
+"""The fits at one cluster count, what is measured on each seed's, and the audit's verdict.
 
 docs/sweep.md describes each metric.
 """
@@ -7,11 +7,16 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import combinations
 
 import numpy as np
 
+from fairsoft.audit import run as steps
+from fairsoft.audit.findings import examine
 from fairsoft.audit.provenance import error_message
+from fairsoft.audit.run import Attempt
+from fairsoft.audit.verdicts import Verdict
 from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.encoding import Encoding
 from fairsoft.numerics.fairlets.decomposition import (
@@ -21,12 +26,12 @@ from fairsoft.numerics.fairlets.decomposition import (
 )
 from fairsoft.numerics.fairness import hard_mass, soft_mass, summarise
 from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.member import Fit, Member, Problem, fit_member
-from fairsoft.numerics.model import average
+from fairsoft.numerics.member import Fit, Member, Problem, Start, fit_blind, fit_fair
+from fairsoft.numerics.model import Model, average, combine_members
 from fairsoft.numerics.segmentation import best_order
 from fairsoft.settings import Covariance, Settings
 from fairsoft.sources.records import Records
-from fairsoft.sweep.grid import Grid, Measure, Measurements, Point, blind_settings
+from fairsoft.sweep.grid import BLIND, Choice, Grid, Measure, Measurements, Point
 
 logger = logging.getLogger(__name__)
 
@@ -35,71 +40,101 @@ LARGE_TABLE = 100_000
 # On this many records, the standard error of an agreement is under 0.004.
 STABILITY_RECORDS = 20_000
 
+# The blind fits at one cluster count, by seed and member.
+Starts = dict[tuple[int, int], Start]
+
 
 @dataclass(frozen=True)
 class Fitter:
-    records: Records
-    own: Settings  # the audit's
-    min_group_size: int
+    attempt: Attempt
+    source: Records
     grid: Grid
+
+    @cached_property
+    def records(self) -> Records:
+        """Those that are fitted."""
+        return self.source.complete()
+
+    @property
+    def own(self) -> Settings:
+        """The audit's settings."""
+        return self.attempt.audit.model or Settings()
 
     @property
     def seeds(self) -> range:
         return range(self.own.random_state, self.own.random_state + self.grid.n_seeds)
 
     def fit(self, n_clusters: int) -> list[Measurements]:
-        """The blind point, then the fair ones. A point that cannot be fitted holds its error."""
-        blind = blind_settings(self.own, n_clusters)
-        done: dict[Point, Measurements] = {}
-        # Every fair fit starts from the same blind one, which needs a turn only if they all fail.
-        for settings in [*self.grid.fair_settings(self.own, n_clusters), blind]:
-            if (point := Point.of(settings)) in done:
-                continue
-            try:
-                for found in self._fit_point(settings, with_blind=Point.of(blind) not in done):
-                    done[found.point] = found
-            except Exception as error:
-                logger.debug("The fit failed", exc_info=True)
-                done[point] = Measurements(point, {}, error=error_message(error))
-        return [done.pop(Point.of(blind)), *done.values()]
+        """The blind point, then the fair ones, which all go on from its fits."""
+        starts: Starts = {}
+        points = [Point(n_clusters, BLIND, 0.0), *self.grid.fair_points(self.own, n_clusters)]
+        return [self._fit_point(point, self.seeds, starts) for point in points]
 
-    def _fit_point(self, settings: Settings, *, with_blind: bool) -> Iterator[Measurements]:
-        records = self.records
-        problem = Problem.of(
-            records.feature_table, records.attributes, settings, self.min_group_size
-        )
-        members = [_fit_seed(problem, seed) for seed in self.seeds]
-        if with_blind:
-            blind = blind_settings(settings, settings.n_clusters)
-            batch = replace(problem.batch, promise=replace(problem.batch.promise, min_balance=0))
-            unpromised = replace(problem, batch=batch, settings=blind, sides=None)
-            yield self._measured(unpromised, [member.blind for member in members])
-        fair = self._measured(problem, [member.fair for member in members])
-        for measures, member in zip(fair.measures.values(), members, strict=True):
+    def try_out(self, point: Point) -> Choice | None:
+        """Only what the audit would find."""
+        return self._fit_point(point, range(0), {}).choice
+
+    def _fit_point(self, point: Point, seeds: range, starts: Starts) -> Measurements:
+        """A point that cannot be fitted holds its error."""
+        settings = point.settings(self.own)
+        audit = self.attempt.audit.model_copy(update={"model": settings})
+        attempt = replace(self.attempt, audit=audit)
+        try:
+            problem = steps.prepare(attempt, self.records)
+            # The first seed's fit is also the ensemble's first member.
+            member = cache(partial(_fit_member, problem, point, starts))
+            singles = [member(seed, 0) for seed in seeds]
+            ensemble = [member(settings.random_state, index) for index in range(settings.n_runs)]
+            return Measurements(
+                point,
+                dict(zip(seeds, self._measures(problem, singles), strict=True)),
+                n_unconverged=sum(not single.fair.converged for single in singles),
+                choice=self._judged(point, attempt, combine_members(problem, ensemble)["fair"]),
+            )
+        except Exception as error:
+            logger.debug("The fit failed", exc_info=True)
+            return Measurements(point, {}, error=error_message(error))
+
+    def _measures(self, problem: Problem, members: Sequence[Member]) -> list[list[Measure]]:
+        measures = [list(measure(problem, each.fair, self.records.attributes)) for each in members]
+        for own, member in zip(measures, members, strict=True):
             if (likelihood := decomposition_log_likelihood(problem, member)) is not None:
-                measures.append(Measure("fairlet_log_likelihood", likelihood))
-        yield fair
-
-    def _measured(self, problem: Problem, fits: Sequence[Fit]) -> Measurements:
-        measures = [list(measure(problem, fit, self.records.attributes)) for fit in fits]
-        if len(fits) > 1:
+                own.append(Measure("fairlet_log_likelihood", likelihood))
+        if len(members) > 1:
             units = problem.batch.records
-            tables = [fit.placement.table(units, spaced_rows(len(units))) for fit in fits]
+            tables = [each.fair.placement.table(units, spaced_rows(len(units))) for each in members]
             for own, stability in zip(measures, stabilities(tables).tolist(), strict=True):
                 own.append(Measure("stability", stability))
-        return Measurements(
-            Point.of(problem.settings),
-            dict(zip(self.seeds, measures, strict=True)),
-            n_unconverged=sum(not fit.converged for fit in fits),
+        return measures
+
+    def _judged(self, point: Point, attempt: Attempt, model: Model) -> Choice:
+        """By the audit's own steps, as on a night without history."""
+        records, fits = replace(self.source, existing=None), {"fair": model}
+        found = examine(attempt.audit, attempt.as_of, records, fits, None, None, trial=True)["fair"]
+        judged = [each for each in found.judgements if each.judged.any()]
+        gravest = min(
+            found.reasons,
+            key=lambda each: ((*Verdict, None).index(each.verdict), each.kind != "disparity"),
+        )
+        return Choice(
+            point,
+            found.verdict.value,
+            gravest.message,
+            n_shortfalls=found.cells["measure"].count(),
+            balance=min(each.soft.balance for each in judged),
+            impact_ratio=min(each.soft.impact_ratio for each in judged),
+            squared_distance=model.scores.squared_distance,
         )
 
 
-def _fit_seed(problem: Problem, seed: int) -> Member:
-    """The fit that `n_runs=1` gives with this `random_state`."""
+def _fit_member(problem: Problem, point: Point, starts: Starts, seed: int, index: int) -> Member:
+    """The member with this index, in an audit with this `random_state`."""
     if len(problem.batch.records) >= LARGE_TABLE:
-        logger.info("  %s, seed %d", Point.of(problem.settings), seed)
-    settings = problem.settings.model_copy(update={"random_state": seed})
-    return fit_member(replace(problem, settings=settings), 0)
+        logger.info("  %s, seed %d, member %d", point, seed, index + 1)
+    problem = replace(problem, settings=problem.settings.model_copy(update={"random_state": seed}))
+    if (seed, index) not in starts:
+        starts[seed, index] = fit_blind(problem, index)
+    return fit_fair(problem, starts[seed, index])
 
 
 def measure(problem: Problem, fit: Fit, attributes: Sequence[Attribute]) -> Iterator[Measure]:

@@ -13,12 +13,14 @@ import polars as pl
 from jinja2 import ChoiceLoader, PackageLoader
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fairsoft.report.charts import MUTED, RULE
+from fairsoft.report.charts import ALERT, MUTED, RULE
 from fairsoft.report.page import TEMPLATES
+from fairsoft.report.reading import thresholds_of
 from fairsoft.sweep import digest
-from fairsoft.sweep.grid import method_label
+from fairsoft.sweep.grid import BLIND, method_label
 from fairsoft.sweep.results import Sweep
 
 # Okabe and Ito's colours, and a marker each, so that colour is never the only signal.
@@ -32,6 +34,7 @@ STYLES: dict[str, dict[str, Any]] = {
 DASHES = "-", "--", ":", "-.", (0, (8, 2)), (0, (6, 1, 1, 1, 1, 1))
 TITLES = {
     "soft_balance": "Soft balance",
+    "impact_ratio": "Impact ratio",
     "hard_balance": "Balance by label",
     "entropy_ratio": "Entropy ratio",
     "bic": "BIC",
@@ -43,67 +46,74 @@ TITLES = {
     "fairlet_cost": "Fairlet cost",
     "fairlet_log_likelihood": "Fairlet log-likelihood",
 }
-FAIRNESS = "soft_balance", "hard_balance", "entropy_ratio"
-SHARES = "soft_balance", "hard_balance", "stability"
+FAIRNESS = "soft_balance", "impact_ratio", "hard_balance"
+COUNT = "bic", "stability", "squared_distance"
+SHARES = "soft_balance", "impact_ratio", "hard_balance", "stability"
 PANEL_INCHES = 3.5, 2.7
+PAGE_INCHES = 3.5, 2.4
 PANELS_IN_A_ROW = 3
 LOADER = ChoiceLoader([PackageLoader("fairsoft.sweep", "."), PackageLoader("fairsoft.report")])
 
 
 def sweep_page(sweep: Sweep) -> str:
+    """Each chart is an image of its own, so that a narrow screen stacks them and shrinks none."""
+    advice, thresholds = sweep.recommendation, thresholds_of(sweep.header)
+    limits = {"soft_balance": thresholds.min_balance, "impact_ratio": thresholds.min_impact_ratio}
+    chosen = advice.choice.point.n_clusters if advice else None
+
+    def charts(rows: pl.DataFrame, metrics: Sequence[str]) -> dict[str, str]:
+        # Without fairlets their cost is 0, and with one seed there is no stability.
+        measured = rows.filter((pl.col("mean") != 0) | pl.col("attribute").is_not_null())
+        return {
+            TITLES[metric]: _by_clusters(rows.filter(metric=metric), limits.get(metric), chosen)
+            for metric in metrics
+            if metric in measured["metric"]
+        }
+
+    of_fit = sweep.metrics.filter(pl.col("attribute").is_null())
     template = TEMPLATES.overlay(loader=LOADER).get_template("sweep.html.jinja")
     return template.render(
-        sweep=sweep.header,
-        fairness={name: _data_uri(fairness_chart(sweep, name)) for name in sweep.attributes},
-        fit=_data_uri(fit_chart(sweep)),
-        price=_data_uri(price_chart(sweep)),
-        columns=digest.COLUMNS,
-        tables=list(digest.method_tables(sweep)),
-        key=digest.key(sweep),
-        warnings=list(digest.warnings(sweep)),
+        sweep=sweep,
+        digest=digest,
+        advice=advice,
+        legend={label: _swatch(style) for label, style, _ in _lines(sweep.metrics)},
+        fairness={
+            name: charts(sweep.metrics.filter(attribute=name), FAIRNESS)
+            for name in sweep.attributes
+        },
+        # A mixture of fairlets' centres is not meant to fit the records, on which BIC is measured.
+        count=charts(of_fit.filter(method=BLIND), ["bic"]) | charts(of_fit, COUNT[1:]),
+        more=charts(of_fit, [metric for metric in TITLES if metric not in COUNT]),
     )
+
+
+def _by_clusters(rows: pl.DataFrame, threshold: float | None, chosen: int | None) -> str:
+    figure, [axes] = panels(1, 1)
+    figure.set_size_inches(PAGE_INCHES)
+    draw_by_clusters(axes, rows)
+    if threshold is not None:
+        axes.axhline(threshold, color=ALERT, linewidth=0.8, zorder=1)
+    if chosen:
+        axes.axvline(chosen, color=RULE, linewidth=12, alpha=0.6, zorder=0)
+    if rows["metric"].is_in(SHARES).any():
+        # Choices differ in the last tenths, which an axis from 0 would crowd together.
+        axes.set_ylim(max(min(*rows["mean"], threshold or 1, 0.8) - 0.1, -0.03), 1.02)
+    else:
+        axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    return _data_uri(figure)
+
+
+def _swatch(style: dict[str, Any]) -> str:
+    figure = Figure(figsize=(0.6, 0.15))
+    line = Line2D([0, 0.5, 1], [0.5] * 3, markevery=[1], markersize=4, linewidth=1.2, **style)
+    figure.add_artist(line)
+    return _data_uri(figure)
 
 
 def _data_uri(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="svg")
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-
-
-def fairness_chart(sweep: Sweep, attribute: str) -> Figure:
-    return _against_clusters(sweep.metrics.filter(attribute=attribute), FAIRNESS)
-
-
-def fit_chart(sweep: Sweep) -> Figure:
-    rows = sweep.metrics.filter(pl.col("attribute").is_null())
-    # Without fairlets their cost is 0, and with one seed there is no stability.
-    measured = rows.filter(pl.col("mean") != 0)["metric"].to_list()
-    return _against_clusters(rows, [metric for metric in TITLES if metric in measured])
-
-
-def price_chart(sweep: Sweep) -> Figure:
-    """Cost against balance, at the fewest, the middle and the most clusters."""
-    counts = sweep.worst["n_clusters"].unique().sort().to_list()
-    chosen = sorted({counts[0], counts[len(counts) // 2], counts[-1]})
-    figure, grid = panels(2 * len(chosen), len(chosen))
-    shown = [(metric, n) for metric in ("cost", "squared_distance") for n in chosen]
-    for axes, (metric, n_clusters) in zip(grid, shown, strict=True):
-        rows = sweep.worst.filter(n_clusters=n_clusters).sort("min_balance", maintain_order=True)
-        for (method,), own in rows.group_by("method", maintain_order=True):
-            balance, price = own.filter(metric="soft_balance"), own.filter(metric=metric)
-            axes.errorbar(
-                balance["mean"].to_numpy(),
-                price["mean"].to_numpy(),
-                xerr=balance["standard_error"].fill_null(0).to_numpy(),
-                yerr=price["standard_error"].fill_null(0).to_numpy(),
-                label=method_label(method, 0),
-                markersize=5,
-                linewidth=1,
-                **STYLES[method],
-            )
-        axes.set(xlim=(-0.03, 1.03), xlabel=TITLES["soft_balance"])
-        axes.set_title(f"{TITLES[metric]}, {n_clusters} clusters", loc="left", fontsize=10)
-    return with_legend(figure)
 
 
 def panels(n_panels: int, in_a_row: int = PANELS_IN_A_ROW) -> tuple[Figure, list[Axes]]:
@@ -155,14 +165,6 @@ def with_legend(figure: Figure) -> Figure:
         handlelength=3.5,
     )
     return figure
-
-
-def _against_clusters(rows: pl.DataFrame, metrics: Sequence[str]) -> Figure:
-    figure, grid = panels(len(metrics))
-    for axes, metric in zip(grid, metrics, strict=True):
-        draw_by_clusters(axes, rows.filter(metric=metric))
-        axes.set_title(TITLES[metric], loc="left", fontsize=10)
-    return with_legend(figure)
 
 
 def _lines(rows: pl.DataFrame) -> Iterator[tuple[str, dict[str, Any], pl.DataFrame]]:

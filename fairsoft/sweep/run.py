@@ -4,6 +4,7 @@ import logging
 import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
@@ -14,9 +15,9 @@ from fairsoft.audit.run import Attempt, Request
 from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError
 from fairsoft.numerics.groups import judged_groups
-from fairsoft.settings import Settings
 from fairsoft.sweep.fitting import LARGE_TABLE, Fitter
 from fairsoft.sweep.grid import Grid, Measurements
+from fairsoft.sweep.recommendation import recommend
 from fairsoft.sweep.results import Sweep
 from fairsoft.text import counted
 from fairsoft.warehouse.schema import writing
@@ -32,7 +33,8 @@ def begin(config: Config, audit: str, as_of: date | None, flow_run_id: str | Non
 
 def prepare(attempt: Attempt, grid: Grid) -> Fitter:
     """Read the records, and find an unusable warehouse now and not after the fits."""
-    audit, records = attempt.audit, audit_steps.read(attempt).complete()
+    fitter = Fitter(attempt, audit_steps.read(attempt), grid)
+    audit, records = attempt.audit, fitter.records
     if not any(
         judged_groups(each.counts, audit.min_group_size).any() for each in records.attributes
     ):
@@ -42,7 +44,6 @@ def prepare(attempt: Attempt, grid: Grid) -> Fitter:
         )
     with writing(attempt.config.warehouse, attempt.config.lock_wait):
         pass
-    fitter = Fitter(records, audit.model or Settings(), audit.min_group_size, grid)
     _announce(fitter)
     return fitter
 
@@ -65,11 +66,16 @@ def gather(attempt: Attempt, fitter: Fitter, by_count: Sequence[Sequence[Measure
     return Sweep.of(header, fitted)
 
 
+def decide(fitter: Fitter, sweep: Sweep) -> Sweep:
+    thresholds = fitter.attempt.audit.thresholds
+    return replace(sweep, recommendation=recommend(sweep, thresholds, fitter.try_out))
+
+
 def store(config: Config, sweep: Sweep) -> None:
     """One transaction, on the sweep's own tables alone. Safe to call again."""
     sweep_id = sweep.header["sweep_id"]
     tables = {
-        "sweeps": pl.DataFrame([sweep.header], schema_overrides={"flow_run_id": pl.String}),
+        "sweeps": pl.DataFrame([sweep.row], schema_overrides={"flow_run_id": pl.String}),
         "sweep_points": sweep.points,
         "sweep_values": sweep.values,
         "sweep_metrics": sweep.metrics,
@@ -84,17 +90,19 @@ def store(config: Config, sweep: Sweep) -> None:
 
 def _announce(fitter: Fitter) -> None:
     grid, n_records = fitter.grid, len(fitter.records.keys)
-    methods = grid.fair_settings(fitter.own, grid.clusters[0])
+    methods = grid.fair_points(fitter.own, grid.clusters[0])
+    n_points, n_members = len(grid.clusters) * (len(methods) or 1), fitter.own.n_runs
     logger.info(
-        "Sweeping %s: %s x %s x %s is %s. A run of the audit makes %d.",
+        "Sweeping %s: %s x %s x %s is %s, and %d more for the verdicts. An audit makes %d.",
         counted(n_records),
         counted(len(grid.clusters), "cluster count"),
         counted(len(methods) or 1, "method"),
         counted(grid.n_seeds, "seed"),
-        counted(len(grid.clusters) * (len(methods) or 1) * grid.n_seeds, "fit"),
-        fitter.own.n_runs,
+        counted(n_points * grid.n_seeds, "fit"),
+        n_points * (n_members - 1),
+        n_members,
     )
-    if n_records >= LARGE_TABLE and any(settings.fairlets != "none" for settings in methods):
+    if n_records >= LARGE_TABLE and any(point.method != "none" for point in methods):
         logger.info("Fairlets are slow on a table of this size. --methods none goes without them.")
 
 
@@ -119,7 +127,7 @@ def run_sweep(
     fitter = call(prepare, attempt, grid)
     # One at a time: a large fit uses every core, and small ones mostly hold Python's lock.
     fitted = [call(fit, fitter, n_clusters) for n_clusters in _with_progress(grid.clusters)]
-    sweep = gather(attempt, fitter, fitted)
+    sweep: Sweep = call(decide, fitter, gather(attempt, fitter, fitted))
     try:
         call(store, config, sweep)
     except FairsoftError as error:

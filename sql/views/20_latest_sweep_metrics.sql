@@ -14,9 +14,15 @@ select
     sweep_metrics.attribute,
     sweep_metrics.metric,
     sweep_metrics.mean,
-    sweep_metrics.standard_error
+    sweep_metrics.standard_error,
+    sweep_points.verdict
 from latest_sweeps
-join fairsoft.sweep_metrics on sweep_metrics.sweep_id = latest_sweeps.sweep_id;
+join fairsoft.sweep_metrics on sweep_metrics.sweep_id = latest_sweeps.sweep_id
+join fairsoft.sweep_points
+    on sweep_points.sweep_id = sweep_metrics.sweep_id
+    and sweep_points.n_clusters = sweep_metrics.n_clusters
+    and sweep_points.method = sweep_metrics.method
+    and sweep_points.min_balance = sweep_metrics.min_balance;
 
 comment on view fairsoft.latest_sweep_metrics is
     'sweep_metrics for the newest sweep of each audit.';
@@ -35,3 +41,5 @@ comment on column fairsoft.latest_sweep_metrics.metric is
 comment on column fairsoft.latest_sweep_metrics.mean is 'The mean over seeds.';
 comment on column fairsoft.latest_sweep_metrics.standard_error is
     'Of the mean, by the jackknife over seeds. NULL with one seed, and for stability with two.';
+comment on column fairsoft.latest_sweep_metrics.verdict is
+    'What an audit with the settings of this point gives its fair model.';

@@ -8,18 +8,29 @@ from prefect.workers.process import ProcessWorker
 from tests.audit.harness import two_segments
 from tests.flows.harness import MODEL, alive, audit, until
 
+HOUR = (datetime.now(UTC).hour + 12) % 24
+IN_TWELVE_HOURS = f'schedule = "0 {HOUR} * * *"'
 
-def test_a_schedule_fires_by_itself_and_outlives_a_power_cut(project, webhook):
-    project.configure(webhook.line, audit(more='schedule = "* * * * *"'))
+
+def bring_forward(api, name):
+    """Make the next scheduled run due now, and give it."""
+    run = until(lambda: [run for run in api.runs_of(name) if run["state_type"] == "SCHEDULED"])[0]
+    assert datetime.fromisoformat(run["expected_start_time"]).hour == HOUR
+    due = {"type": "SCHEDULED", "state_details": {"scheduled_time": datetime.now(UTC).isoformat()}}
+    api.post(f"flow_runs/{run['id']}/set_state", state=due, force=True)
+    return run
+
+
+def test_a_schedule_is_followed_and_outlives_a_power_cut(project, webhook):
+    project.configure(webhook.line, audit(more=IN_TWELVE_HOURS))
     with project.held(read_only=False), project.serving() as (serve, api):
+        cut = bring_forward(api, "people")
         until(lambda: "is locked" in serve.err)
-        [cut] = [run for run in api.runs_of("people") if run["state_type"] == "RUNNING"]
-        assert cut["auto_scheduled"]
         serve.kill()
 
     with project.serving() as (serve, api):
         assert api.state(cut["id"])["name"] == "Crashed"
-        following = until(lambda: api.runs_of("people")[1:])[0]
+        following = bring_forward(api, "people")
         assert api.ended(following["id"]) == "Pass"
         family = serve.family()
         sockets = [found for process in family[:2] for found in process.net_connections()]
@@ -28,13 +39,12 @@ def test_a_schedule_fires_by_itself_and_outlives_a_power_cut(project, webhook):
         assert serve.wait() == 0
     assert alive(family) == []
     runs = project.query("select flow_run_id, status from fairsoft.runs order by started_at")
-    assert runs.rows()[:2] == [(cut["id"], "failed"), (following["id"], "completed")]
+    assert runs.rows() == [(cut["id"], "failed"), (following["id"], "completed")]
     assert webhook.calls[0]["event"] == "fairsoft.run.broken"
 
 
 def test_on_an_existing_server_edits_are_followed_and_interruptions_recorded(project, api, webhook):
-    in_twelve_hours = f'schedule = "0 {(datetime.now(UTC).hour + 12) % 24} * * *"'
-    project.configure(webhook.line, audit("kept", in_twelve_hours), audit("dropped"))
+    project.configure(webhook.line, audit("kept", IN_TWELVE_HOURS), audit("dropped"))
     with project.serving(PREFECT_API_URL=api.url) as (serve, _):
         assert len(api.deployments()["kept"]["schedules"]) == 1
         assert "dropped" in api.deployments()

@@ -27,7 +27,7 @@ def config_path(tmp_path):
             file = "pay.parquet"
             features = ["wage", "age"]
             protected = {json.dumps(protected)}
-            {audit or "model = {}"}
+            {audit or "model.n_runs = 2"}
             """
         )
         return path

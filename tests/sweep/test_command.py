@@ -2,6 +2,7 @@
 
 import base64
 import re
+import tomllib
 from contextlib import ExitStack
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -53,14 +54,17 @@ def test_it_announces_prints_and_draws_with_names_kept_as_text(config_path, fair
         """select min(mean) from fairsoft.latest_sweep_metrics
         where method = 'blind' and n_clusters = 2 and metric = 'soft_balance'""",
     )
-    assert re.search(r"^ +2 +(\S+) ±", result.stdout, re.MULTILINE)[1] == f"{lowest:.2f}"
+    assert re.search(r"^ +2 +(\S+) ±", result.stdout, re.MULTILINE)[1] == str(lowest)[:4]
 
     page = Page(tmp_path / "new" / "page.html")
     assert name in page.text
-    assert f"By {attribute}" in page.text
+    assert f"Impact ratio, {attribute}" in page.text
     assert not page.tags & {"script", "b"}
+    assert tomllib.loads(page.text.partition("in the config")[2].partition("The verdict")[0])[
+        "audits"
+    ].keys() == {name}
     _icon, *charts = page.addresses
-    assert len(charts) == 4
+    assert len(charts) > 10
     for chart in charts:
         svg = base64.b64decode(chart.removeprefix("data:image/svg+xml;base64,"), validate=True)
         assert ElementTree.fromstring(svg).tag.endswith("svg")

@@ -36,8 +36,8 @@ def agreement(first, second):
     ],
 )
 def test_each_point_is_the_estimators_fit_from_each_seed(config_path, method, settings):
-    config = load_config(config_path("model.random_state = 7"))
-    sweep = run_sweep(config, "pay", Grid((4,), 4, () if method == "blind" else (method,)))
+    config = load_config(config_path("model = { random_state = 7, n_runs = 1 }"))
+    sweep = run_sweep(config, "pay", Grid((4,), 4, ("mwd", "euclidean", "tree", "none")))
     features, groups = wage_gap(200)
     models = [
         FairSoftClustering(4, n_runs=1, random_state=seed, **settings).fit(
@@ -101,19 +101,21 @@ def test_stability_reads_a_bounded_number_of_records(n_records):
     assert min(n_records, STABILITY_RECORDS / 2) <= n_read <= STABILITY_RECORDS
 
 
-def test_the_blind_model_needs_no_fit_of_its_own(config_path, monkeypatch):
-    fitted, fit_member = [], fitting.fit_member
+def test_all_points_of_a_cluster_count_share_its_blind_fits(config_path, monkeypatch):
+    fitted, fit_blind = [], fitting.fit_blind
 
     def noting(problem, index):
-        fitted.append(problem.settings.fairlets)
-        return fit_member(problem, index)
+        fitted.append((problem.settings.random_state, index))
+        return fit_blind(problem, index)
 
-    monkeypatch.setattr(fitting, "fit_member", noting)
-    sweep = run_sweep(load_config(config_path()), "pay", Grid((2,), 2))
-    assert sweep.points["method"].to_list() == ["blind", "mwd"]
-    assert fitted == ["mwd", "mwd"]
+    monkeypatch.setattr(fitting, "fit_blind", noting)
+    config = load_config(config_path("model.n_runs = 2"))
+    sweep = run_sweep(config, "pay", Grid((2,), 2, ("mwd", "none"), (0.9, 1)))
+    assert sweep.points["method"].to_list() == ["blind", "mwd", "mwd", "none", "none"]
+    assert fitted == [(0, 0), (1, 0), (0, 1)]
 
 
 def test_the_audits_own_method_keeps_its_refit():
-    (settings,) = Grid((3,), 1).fair_settings(Settings(fairlets="euclidean", min_balance=0.7), 3)
+    own = Settings(fairlets="euclidean", min_balance=0.7)
+    [settings] = [point.settings(own) for point in Grid((3,), 1).fair_points(own, 3)]
     assert settings == Settings(n_clusters=3, fairlets="euclidean", refit=True, min_balance=0.7)
