@@ -112,7 +112,7 @@ def _present(done: "Sweep", output: Path) -> None:
     show("", plain(digest.headline(done), "bold"))
     for method in digest.method_tables(done):
         grid = table(digest.COLUMNS, method.rows, numeric=digest.COLUMNS)
-        show("", plain(method.title, "bold"), grid, *filter(None, [method.advice]))
+        show("", plain(method.title, "bold"), grid)
     show("", digest.key(done), *digest.warnings(done))
 
     rows = (

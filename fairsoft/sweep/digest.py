@@ -10,7 +10,6 @@ import polars as pl
 
 from fairsoft.settings import Settings
 from fairsoft.sweep.grid import BLIND, Choice, Point, method_label
-from fairsoft.sweep.recommendation import fewest_near_lowest
 from fairsoft.sweep.results import POINT, Sweep
 from fairsoft.text import MISSING, counted, ratio
 
@@ -22,7 +21,6 @@ CHOICE_COLUMNS = "clusters", "balance", "impact ratio", "looser by", "verdict"
 class MethodTable:
     title: str
     rows: list[tuple[str, ...]]  # under COLUMNS
-    advice: str
 
 
 def headline(sweep: Sweep) -> str:
@@ -96,7 +94,7 @@ def method_tables(sweep: Sweep) -> Iterator[MethodTable]:
             _row(n_clusters, metrics, None if method == BLIND else blind_distances.get(n_clusters))
             for (n_clusters,), metrics in rows.group_by("n_clusters", maintain_order=True)
         ]
-        yield MethodTable(method_label(method, min_balance), cells, " ".join(_advice(rows)))
+        yield MethodTable(method_label(method, min_balance), cells)
 
 
 def key(sweep: Sweep) -> str:
@@ -138,24 +136,3 @@ def _row(n_clusters: int, metrics: pl.DataFrame, blind_distance: float | None) -
 def _with_error(row: dict[str, Any], form: str) -> str:
     error = row["standard_error"]
     return f"{row['mean']:{form}}" + ("" if error is None else f" ±{error:{form}}")
-
-
-def _bic_advice(bic: pl.DataFrame) -> Iterator[str]:
-    best = bic.sort("mean", "n_clusters").row(0, named=True)
-    is_last = best["n_clusters"] == bic["n_clusters"].max()
-    yield f"BIC is lowest at {counted(best['n_clusters'], 'cluster')}" + (
-        ", the most that were fitted." if is_last else "."
-    )
-    if (fewest := fewest_near_lowest(bic)) < best["n_clusters"]:
-        yield f"At {fewest} it is within one standard error of that."
-
-
-def _advice(rows: pl.DataFrame) -> Iterator[str]:
-    if rows["n_clusters"].n_unique() < 2:
-        return
-    # A mixture of fairlets' centres is not meant to fit the records, on which BIC is measured.
-    if rows.filter(metric="fairlet_log_likelihood").is_empty():
-        yield from _bic_advice(rows.filter(metric="bic"))
-    stability = rows.filter(pl.col("n_clusters") > 1, metric="stability")
-    for steadiest in stability.sort("mean", "n_clusters", descending=True).head(1).to_dicts():
-        yield f"Seeds agree most at {steadiest['n_clusters']} clusters."

@@ -90,7 +90,9 @@ def supported_count(sweep: Sweep, counts: set[int]) -> tuple[int, str]:
             f"(stability {stability[count]:.2f}). The records may have no clear clusters."
         )
     bic = blind.filter(pl.col("n_clusters").is_in(steady), metric="bic")
-    count = fewest_near_lowest(bic, CLEAR_GAIN * sweep.header["n_rows"])
+    lowest = bic.sort("mean", "n_clusters").row(0, named=True)
+    slack = max(lowest["standard_error"] or 0, CLEAR_GAIN * sweep.header["n_rows"])
+    count = min(bic.filter(pl.col("mean") <= lowest["mean"] + slack)["n_clusters"])
     rival = "count" if len(steady) == len(counts) else "count at which they agree"
     why = f"no {rival} fits the records clearly better (BIC)"
     if stability:
@@ -98,13 +100,6 @@ def supported_count(sweep: Sweep, counts: set[int]) -> tuple[int, str]:
     is_last = count == sweep.points["n_clusters"].max()
     more = " That is the most that were fitted, so more may fit better." if is_last else ""
     return count, f"At {count} clusters {why}.{more}"
-
-
-def fewest_near_lowest(bic: pl.DataFrame, slack: float = 0) -> int:
-    """The fewest clusters whose BIC is within a standard error, or `slack`, of the lowest."""
-    best = bic.sort("mean", "n_clusters").row(0, named=True)
-    near = bic.filter(pl.col("mean") <= best["mean"] + max(best["standard_error"] or 0, slack))
-    return int(min(near["n_clusters"]))
 
 
 def _at(n_clusters: int, choices: Sequence[Choice]) -> list[Choice]:

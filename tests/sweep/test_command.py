@@ -12,9 +12,6 @@ import numpy as np
 import pytest
 
 from fairsoft.sweep import run as steps
-from fairsoft.sweep.digest import method_tables
-from fairsoft.sweep.grid import Measure, Measurements, Point
-from fairsoft.sweep.results import Sweep
 
 
 class Page(HTMLParser):
@@ -156,25 +153,3 @@ def test_groups_too_small_to_compare_are_refused(config_path, fairsoft):
     result = fairsoft("sweep", "pay", "--direct")
     assert result.exit_code == 2
     assert "No attribute has two groups of 100 records" in result.stderr
-
-
-def test_the_advice_follows_bic_and_stability():
-    others = "soft_balance", "hard_balance", "entropy_ratio", "cost", "squared_distance"
-
-    def fitted(n_clusters, bics, stability):
-        shared = [Measure("stability", stability), *(Measure(metric, 1.0) for metric in others)]
-        by_seed = {seed: [Measure("bic", bic), *shared] for seed, bic in enumerate(bics)}
-        return Measurements(Point(n_clusters, "blind", 0.0), by_seed)
-
-    # Two seeds 20 apart have a standard error of 10.
-    points = [
-        fitted(1, (900, 900), 1.0),
-        fitted(2, (521, 521), 0.7),
-        fitted(3, (519, 519), 0.9),
-        fitted(4, (500, 520), 0.8),
-    ]
-    (table,) = method_tables(Sweep.of({"n_seeds": 2}, points))
-    assert table.advice == (
-        "BIC is lowest at 4 clusters, the most that were fitted. At 3 it is within one standard "
-        "error of that. Seeds agree most at 3 clusters."
-    )

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -127,6 +128,21 @@ def test_the_rule(fitted, further, chosen, words):
     advice = recommend(Sweep.of({"n_seeds": 2, "n_rows": 40}, fitted), Thresholds(), try_out)
     assert (advice.choice.point.n_clusters, advice.choice.point.min_balance) == chosen
     assert words in advice.reason
+
+
+def test_a_gain_in_bic_within_the_spread_of_seeds_earns_no_further_cluster():
+    def advised(bic_at_3):
+        # Two seeds 20 apart have a standard error of 10.
+        spread = {0: point(4, 0, bic=500).measures[0], 1: point(4, 0, bic=520).measures[1]}
+        fitted = [
+            point(3, 0, bic=bic_at_3),
+            replace(point(4, 0), measures=spread),
+            *EVERY_COUNT[1:],
+        ]
+        sweep = Sweep.of({"n_seeds": 2, "n_rows": 40}, fitted)
+        return recommend(sweep, Thresholds(), None).choice.point.n_clusters
+
+    assert (advised(519), advised(521)) == (3, 4)
 
 
 def test_the_blind_model_is_never_recommended():
