@@ -137,7 +137,9 @@ def _tallied(
     if fits and isinstance(source, Records):
         complete = source.complete()
         for name, fit in fits.items():
-            tally = Tally.of(fit.segmentation, complete.attributes, complete.features)
+            tally = Tally.of(
+                fit.segmentation, complete.attributes, complete.features, complete.levels
+            )
             yield name, Findings(tally, source, fit.segmentation, fit)
     if shadow:
         yield "scorecard", _as_placed(shadow)

@@ -13,7 +13,8 @@ from fairsoft.config import Config
 from fairsoft.numerics.blocks import Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.numerics.segmentation import best_order, crosstab
-from fairsoft.numerics.tally import Moments, Tally
+from fairsoft.numerics.tally import Tally
+from fairsoft.numerics.traits import Traits
 from fairsoft.text import column_key
 from fairsoft.warehouse import history
 from fairsoft.warehouse.connection import connect
@@ -35,7 +36,8 @@ class Previous:
     shares: Floats  # (clusters,) of all records
     labels: Ints | None  # (this run's records,) or ABSENT; None if records cannot be matched
     cells: pl.DataFrame  # its rows of `cluster_metrics`
-    profiles: pl.DataFrame  # and of `profiles`
+    profiles: pl.DataFrame  # of `profiles`
+    levels: pl.DataFrame  # and of `level_profiles`
     balances: dict[str, float | None]  # soft, for each attribute's name
 
     def renamed(self, renames: dict[str, str]) -> Self:
@@ -83,6 +85,7 @@ def read_baseline(
             labels,
             stored.cluster_metrics.filter(model=model),
             stored.profiles.filter(model=model),
+            stored.level_profiles.filter(model=model),
             dict(metrics.select("attribute", "soft_balance").iter_rows()),
         )
 
@@ -195,8 +198,9 @@ def follow_previous(
         return matching_order(same_name.astype(np.float64)), "names"
     if labels is not None and previous.labels is not None and previous.shares_records():
         return matching_order(crosstab(previous.labels, labels, same_name.shape)), "records"
-    if set(feature_names) & set(previous.profiles["feature"]):
-        return matching_order(_likeness(previous, tally.features, feature_names)), "profiles"
+    if set(feature_names) & {*previous.profiles["feature"], *previous.levels["feature"]}:
+        traits = Traits.of(tally.features, feature_names)
+        return matching_order(_likeness(previous, traits)), "profiles"
     return None
 
 
@@ -207,16 +211,22 @@ def matching_order(overlap: Floats) -> Ints:
     return best_order(np.pad(overlap[:n_clusters], ((0, n_new), (0, 0))))
 
 
-def _likeness(previous: Previous, moments: Moments, feature_names: Sequence[str]) -> Floats:
-    """Minus the squared distance between clusters' standardised means and deviations."""
-    distance = np.zeros((len(previous.names), len(moments.mass)))
-    spread = np.sqrt(moments.within + moments.between)
-    scales = np.where(spread > 0, spread, 1)
-    for position, feature in enumerate(feature_names):
-        before = previous.profiles.filter(feature=feature)
-        if not before.is_empty():
-            for column, now in ("mean", moments.means), ("deviation", np.sqrt(moments.variances)):
-                gaps = np.subtract.outer(before[column].to_numpy(), now[:, position])
-                distance += (gaps / scales[position]) ** 2
+def _likeness(previous: Previous, traits: Traits) -> Floats:
+    """Minus the squared distance between clusters' standardised moments, and shares of levels."""
+    moments = traits.moments
+    distance = np.zeros((len(previous.names), len(moments.totals)))
+    means, deviations = moments.means, np.sqrt(moments.variances)
+    spreads = np.sqrt(moments.within + moments.between)
+    for position, (feature, kind, level) in enumerate(traits.names):
+        if kind == "number":
+            before = previous.profiles.filter(feature=feature)
+            columns, scale = {"mean": means, "deviation": deviations}, spreads[position] or 1
+        else:
+            before = previous.levels.filter(pl.col("level").eq_missing(level), feature=feature)
+            columns, scale = {"share": means}, 1
+        for column, now in columns.items() if len(before) else ():
+            gaps = np.subtract.outer(before[column].to_numpy(), now[:, position])
+            distance += np.nan_to_num(gaps / scale) ** 2
+    distance[previous.shares == 0] = distance[:, moments.totals == 0] = np.nan
     # An empty cluster has no profile, and takes the id that the others leave.
     return -np.nan_to_num(distance, nan=np.nanmax(distance) + 1)

@@ -11,11 +11,12 @@ import polars as pl
 from scipy.optimize import linear_sum_assignment
 
 from fairsoft.audit.findings import Findings, overlap
+from fairsoft.audit.profiles import profiles, proxies
 from fairsoft.audit.verdicts import Judgement, clearest_first
 from fairsoft.config import Audit
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.segmentation import Segmentation
-from fairsoft.numerics.tally import Moments
+from fairsoft.numerics.traits import Traits, describe
 from fairsoft.sources.records import Census, Records
 from fairsoft.warehouse.publishing import Rows
 
@@ -25,8 +26,11 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-# A weaker proxy accounts for under 4% of a feature's variance.
-NOTABLE_PROXY = 0.2
+# An empty list does not show its type.
+PARAMETER_LISTS = {
+    "features": pl.List(pl.String),
+    **dict.fromkeys(("mean", "covariance", "probabilities"), pl.List(pl.Float64)),
+}
 
 
 def rows(table: str, dicts: Iterable[Row]) -> Rows:
@@ -38,26 +42,30 @@ def findings_rows(
     audit: Audit, source: Records | Census, found: dict[str, Findings]
 ) -> Iterator[Rows]:
     for name, findings in found.items():
+        traits = Traits.of(findings.tally.features, source.feature_names)
+        descriptions = pl.Series("description", describe(traits), pl.String)
         parts = [
             rows("models", [_model(findings) | _price(findings, found.get("fair"))]),
-            Rows("clusters", findings.clusters),
+            Rows("clusters", findings.clusters.with_columns(descriptions)),
             rows("metrics", (_metrics(findings, each, audit) for each in findings.judgements)),
             Rows("cluster_metrics", findings.cells),
             rows("drift", _drift(findings)),
             Rows("cell_drift", findings.falls),
-            Rows("profiles", _profiles(findings.tally.features, source.feature_names)),
+            *map(Rows, ("profiles", "level_profiles"), profiles(traits)),
         ]
         if audit.store_records and (records := findings.records) and findings.segmentation:
             keys = records.keys.filter(records.is_complete) if findings.fit else records.keys
             parts.append(Rows("assignments", _assignments(keys, findings.segmentation)))
         if findings.fit is not None:
-            parts += _members(findings.fit, findings.judgements, source.feature_names)
+            parts += _members(findings.fit, findings.judgements)
         for part in parts:
             if not part.frame.is_empty():
                 yield Rows(part.table, part.frame.with_columns(model=pl.lit(name)))
     for judgement in next(iter(found.values())).judgements:
-        if proxies := list(_proxies(judgement, source.feature_names)):
-            yield rows("proxies", proxies)
+        if own := list(proxies(judgement, source.feature_names)):
+            yield rows("proxies", own)
+    if "fair" in found and (fit := found["fair"].fit):
+        yield rows("encodings", [{"encoding": fit.encoding.model_dump_json()}])
 
 
 def _model(findings: Findings) -> Row:
@@ -77,8 +85,11 @@ def _price(findings: Findings, fair: Findings | None) -> Row:
     staying = pairs[linear_sum_assignment(pairs, maximize=True)].sum() / pairs.sum()
     moved = None if findings is fair else float(1 - staying)
     if fit is None:
-        within = findings.tally.features.within / fair.fit.encoding.spread**2
-        return {"moved_by_fair": moved, "squared_distance": float(within.sum())}
+        assert findings.records and findings.segmentation
+        records, table = findings.records, findings.segmentation.responsibilities
+        weights = records.is_complete.astype(np.float64)
+        distance = fair.fit.encoding.squared_distance(records.feature_table, table, weights)
+        return {"moved_by_fair": moved, "squared_distance": distance}
     return _scores(fit.scores) | {
         "moved_by_fair": moved,
         "agreement": float(np.mean(fit.agreements)),
@@ -132,45 +143,7 @@ def _drift(findings: Findings) -> Iterator[Row]:
     return (row | {"is_alert": row["attribute"] in fallen} for row in findings.drift)
 
 
-def _profiles(moments: Moments, feature_names: Sequence[str]) -> pl.DataFrame:
-    n_clusters = len(moments.mass)
-    return pl.DataFrame(
-        {
-            "cluster": np.arange(n_clusters).repeat(len(feature_names)),
-            "feature": pl.Series([*feature_names] * n_clusters, dtype=pl.String),
-            "mean": moments.means.ravel(),
-            "deviation": np.sqrt(moments.variances).ravel(),
-            "overall_mean": np.tile(moments.total().means[0], n_clusters),
-            "overall_deviation": np.tile(np.sqrt(moments.within + moments.between), n_clusters),
-        }
-    ).drop_nans("overall_mean")
-
-
-def _proxies(judgement: Judgement, feature_names: Sequence[str]) -> Iterator[Row]:
-    """Small groups are left out: their means are personal."""
-    if not judgement.judged.any():
-        return
-    codes, groups = np.flatnonzero(judgement.judged), judgement.sums.groups
-    moments = judgement.sums.features[codes]
-    variances = moments.within + moments.between
-    strengths = np.sqrt(moments.between / np.where(variances > 0, variances, 1))
-    for feature, strength, means in zip(feature_names, strengths, moments.means.T, strict=True):
-        if np.isnan(means).all():
-            continue
-        yield {
-            "attribute": judgement.attribute,
-            "feature": feature,
-            "strength": float(strength),
-            "lowest_group": groups[codes[np.nanargmin(means)]],
-            "lowest_mean": float(np.nanmin(means)),
-            "highest_group": groups[codes[np.nanargmax(means)]],
-            "highest_mean": float(np.nanmax(means)),
-        }
-
-
-def _members(
-    fit: Model, judgements: Sequence[Judgement], feature_names: Sequence[str]
-) -> list[Rows]:
+def _members(fit: Model, judgements: Sequence[Judgement]) -> list[Rows]:
     summaries, metrics, parameters = [], [], []
     for index, (member, agreement) in enumerate(zip(fit.members, fit.agreements, strict=True)):
         ending = {"agreement": agreement, "n_iter": member.n_iter, "converged": member.converged}
@@ -192,15 +165,16 @@ def _members(
             {
                 "member": index,
                 "cluster": cluster,
-                "features": list(feature_names),
+                "features": [number.name for number in fit.encoding.numbers],
                 "weight": weight,
                 "mean": mixture.means[cluster].tolist(),
                 "covariance": mixture.covariances[cluster].ravel().tolist(),
+                "probabilities": mixture.probabilities[cluster].tolist() or None,
             }
             for cluster, weight in enumerate(mixture.weights.tolist())
         ]
     return [
         rows("members", summaries),
         rows("member_metrics", metrics),
-        rows("parameters", parameters),
+        Rows("parameters", pl.DataFrame(parameters, schema_overrides=PARAMETER_LISTS)),
     ]

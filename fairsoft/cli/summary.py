@@ -8,13 +8,13 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fairsoft.audit.profiles import NOTABLE_PROXY
 from fairsoft.audit.remedy import find_remedy
 from fairsoft.audit.run import Outcome
-from fairsoft.audit.tables import NOTABLE_PROXY
 from fairsoft.cli.terminal import plain, show, table
 from fairsoft.config import Config
 from fairsoft.errors import UnavailableError
-from fairsoft.text import MISSING, ratio
+from fairsoft.text import MISSING, percent, ratio
 from fairsoft.warehouse.history import StoredRun, read_run
 from fairsoft.warehouse.schema import reading
 
@@ -46,6 +46,7 @@ def show_summary(config: Config, outcome: Outcome) -> None:
 def _details(stored: StoredRun) -> Iterator[RenderableType]:
     run = stored.run
     yield from ("", _fairness(stored), "", _fit(stored), "")
+    yield from _clusters(stored)
     yield from _price(stored)
     yield from _proxies(stored)
     yield from _drift(stored)
@@ -83,6 +84,14 @@ def _fit(stored: StoredRun) -> Table:
         for row in stored.models.iter_rows(named=True)
     )
     return table(header, rows, numeric=header[1:])
+
+
+def _clusters(stored: StoredRun) -> Iterator[RenderableType]:
+    fair = stored.clusters.filter(model="fair").drop_nulls("description")
+    if not fair.is_empty():
+        listed = fair.select("cluster", "share", "description").iter_rows()
+        rows = ((str(cluster), percent(share), words) for cluster, share, words in listed)
+        yield from (table(("fair cluster", "size", "set apart by"), rows, numeric=["size"]), "")
 
 
 def _price(stored: StoredRun) -> Iterator[str]:

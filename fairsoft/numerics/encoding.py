@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_LEVELS
-from fairsoft.numerics.blocks import Bools, Floats, Ints
+from fairsoft.numerics.blocks import Bools, Floats, Ints, sum_chunks
 from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.settings import Scale
 
@@ -210,6 +210,14 @@ class Encoding(BaseModel):
             points[slots == UNKNOWN, start : start + category.width] = np.nan
             start += category.width
         return points
+
+    def squared_distance(self, features: Features, table: Floats, weights: Floats) -> float:
+        """From records to their clusters' means, given (records, clusters) responsibilities."""
+
+        def visit(rows: slice) -> tuple[Scatter]:
+            return (Scatter.of(self.apply(features[rows]), table[rows].T * weights[rows]),)
+
+        return float(sum_chunks(visit, len(features))[0].squared_distance)
 
     def in_own_units(self, mixture: "Mixture") -> "Mixture":
         """A mixture of points as a mixture of the features, or of their ranks."""

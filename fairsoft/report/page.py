@@ -8,10 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fairsoft import text
-from fairsoft.audit.tables import NOTABLE_PROXY
+from fairsoft.audit.profiles import NOTABLE_PROXY
 from fairsoft.models import MODELS
 from fairsoft.report.charts import trend_svg
 from fairsoft.report.heatmaps import heat_maps, worst_cells
+from fairsoft.report.profiles import profile_cells, stands_out
 from fairsoft.report.reading import Report
 from fairsoft.report.timeline import events
 
@@ -56,6 +57,8 @@ def page(report: Report) -> str:
         models=models,
         heat_maps={model: heat_maps(report, model) for model in models},
         worst_cells={model: worst_cells(report, model) for model in models},
+        profile_cells={model: profile_cells(stored, model) for model in models},
+        stands_out=stands_out,
         charts=_charts(report),
         history=report.history.filter(model=audited).to_dicts(),
         events=events(report),

@@ -9,7 +9,7 @@ import polars as pl
 from fairsoft.models import MODELS
 from fairsoft.warehouse.connection import Connection
 
-ORDERED_BY = ("position", "model", "member", "attribute", "cluster", "group_name", "feature")
+ORDERED_BY = "position", "model", "attribute", "cluster", "group_name", "feature", "level"
 # A quarter: as far as drift looks back, and as much as fits in a small chart.
 MOST_NIGHTS = 90
 
@@ -56,6 +56,7 @@ class StoredRun:
     cluster_metrics: pl.DataFrame
     drift: pl.DataFrame
     profiles: pl.DataFrame
+    level_profiles: pl.DataFrame
     proxies: pl.DataFrame
 
 

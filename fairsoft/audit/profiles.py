@@ -1,0 +1,68 @@
+"""Who is in each cluster, and which features stand in for a group, as rows of the warehouse."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fairsoft.audit.verdicts import Judgement
+from fairsoft.numerics.blocks import Floats
+from fairsoft.numerics.traits import Traits, correlation_ratios, cramers_v
+
+# A weaker proxy accounts for under 4% of a feature's variance.
+NOTABLE_PROXY = 0.2
+
+
+def profiles(traits: Traits) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A model's rows of `profiles` and of `level_profiles`."""
+    moments, n_clusters = traits.moments, len(traits.moments.totals)
+    schema = dict.fromkeys(("feature", "kind", "level"), pl.String)
+    rows = pl.DataFrame([*traits.names] * n_clusters, schema, orient="row").with_columns(
+        cluster=np.arange(n_clusters).repeat(len(traits.names)),
+        mean=moments.means.ravel(),
+        deviation=np.sqrt(moments.variances).ravel(),
+        overall_mean=np.tile(moments.total().means[0], n_clusters),
+        overall_deviation=np.tile(np.sqrt(moments.within + moments.between), n_clusters),
+    )
+    levels = rows.filter(pl.col("kind") != "number")
+    return (
+        rows.filter(kind="number").drop("kind", "level"),
+        levels.select("cluster", "feature", "level", share="mean", overall_share="overall_mean"),
+    )
+
+
+def proxies(judgement: Judgement, feature_names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """An attribute's rows of `proxies`. Small groups are left out: their means are personal."""
+    if not judgement.judged.any():
+        return
+    codes, sums = np.flatnonzero(judgement.judged), judgement.sums
+    traits = Traits.of(sums.features[codes], feature_names)
+    moments = traits.moments
+
+    def row(position: int, strength: float, means: Floats) -> dict[str, Any]:
+        feature, kind, level = traits.names[position]
+        return {
+            "attribute": judgement.attribute,
+            "feature": f"{feature} (missing)" if kind == "missing" else feature,
+            "kind": kind,
+            "level": level,
+            "strength": float(strength),
+            "lowest_group": sums.groups[codes[np.nanargmin(means)]],
+            "lowest_mean": float(np.nanmin(means)),
+            "highest_group": sums.groups[codes[np.nanargmax(means)]],
+            "highest_mean": float(np.nanmax(means)),
+        }
+
+    strengths, means = correlation_ratios(moments), moments.means
+    for position, trait in enumerate(traits.names):
+        if trait.kind != "category":
+            yield row(position, strengths[position], means[:, position])
+    for levels in filter(None, map(traits.levels_of, feature_names)):
+        table = moments.sums[:, levels]
+        known = table.sum(axis=1, keepdims=True)
+        shares = table / np.where(known > 0, known, np.nan)
+        # Two levels differ between the groups by just as much, and rounding must not choose.
+        widest = (np.nanmax(shares, axis=0) - np.nanmin(shares, axis=0)).round(9).argmax()
+        n_known = sums.sizes[codes].sum() * known.sum() / moments.totals.sum()
+        yield row(levels[widest], cramers_v(table, n_known), shares[:, widest])
