@@ -60,18 +60,18 @@ def mixed_clusters(seed, n_records=2000, missing=0.1, n_clusters=4):
     return frame, cluster
 
 
-def log_joint(model, frame):
-    """The first member's, (records, clusters), by SciPy from what is known of each record."""
+def log_joint(model, frame, member=0):
+    """One member's, (records, clusters), by SciPy from what is known of each record."""
     numbers = frame.drop(list(model.levels_)).to_numpy().astype(float)
-    result = np.tile(np.log(model.weights_[0]), (len(frame), 1))
+    result = np.tile(np.log(model.weights_[member]), (len(frame), 1))
     for known in np.unique(~np.isnan(numbers), axis=0):
         rows = (np.isnan(numbers) != known).all(axis=1)
         for k in range(model.n_clusters if known.any() else 0):
-            shape = model.covariances_[0, k][np.ix_(known, known)]
-            normal = multivariate_normal(model.means_[0, k, known], shape, allow_singular=True)
+            shape = model.covariances_[member, k][np.ix_(known, known)]
+            normal = multivariate_normal(model.means_[member, k, known], shape, allow_singular=True)
             result[rows, k] += normal.logpdf(numbers[rows][:, known])
     for name, levels in model.levels_.items():
-        chances = dict(zip(levels, model.probabilities_[name][0].T, strict=True))
+        chances = dict(zip(levels, model.probabilities_[name][member].T, strict=True))
         chances[None], rest = np.ones(model.n_clusters), chances.get("(other)")
         result += np.log([chances.get(level, rest) for level in frame[name]])
     return result

@@ -205,6 +205,14 @@ def test_ranks_find_clusters_that_a_heavy_tail_hides():
     assert adjusted_rand_score(cluster, found["standard"]) < 0.5
 
 
+def test_ranks_make_no_clusters_of_a_counts_tied_values():
+    rng = np.random.default_rng(0)
+    cluster = rng.integers(2, size=900)
+    features = np.c_[rng.normal(size=(900, 3)) + 3 * cluster[:, None], rng.geometric(0.5, 900)]
+    labels = fit(features, None, n_clusters=2, scale="rank").labels_
+    assert adjusted_rand_score(cluster, labels) > 0.9
+
+
 def weighted(weights, features=FEATURES, groups=GROUPS, **options):
     model = FairSoftClustering(**{"n_clusters": 3, "n_runs": 2, "fairlets": "none"} | options)
     return model.fit(features, sensitive_features=groups, sample_weight=weights)

@@ -7,7 +7,7 @@ What is missing stays NaN, in all of its columns.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -18,9 +18,6 @@ from fairsoft.numerics.blocks import Bools, Floats, Ints, sum_chunks
 from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.settings import Scale
 
-if TYPE_CHECKING:
-    from fairsoft.numerics.mixture import Mixture
-
 # Levels with less than this share of the records are pooled. Too little is known of each.
 RARE_SHARE = 0.005
 OTHER = "(other)"
@@ -28,6 +25,8 @@ OTHER = "(other)"
 FEW_LEVELS, NEARLY_ALL = 20, 0.9
 # Ranks are exact at this many evenly spaced quantiles, and at both sides of a heavy tie.
 RANK_STEPS = 32
+# More would hide that a few records have a value where nearly all have 0.
+MOST_TIE_VARIANCE = 0.25
 # Values this many units in the last place apart differ by rounding alone.
 ROUNDING_UNITS = 8
 # Squares of values outside this range overflow or vanish.
@@ -95,6 +94,17 @@ class NumberEncoding(BaseModel):
         deviation = np.sqrt(np.average((scaled - mean) ** 2, weights=weights)) * unit
         spread = {"minmax": high - low, "none": 1.0}.get(scale, deviation)
         return cls(name=name, centre=mean * unit, spread=spread, knots=knots, ranks=ranks)
+
+    @property
+    def tie_variance(self) -> float:
+        """The least variance, in scaled units, at which tied ranks are no spike to cluster on.
+
+        A tie stands for a range of ranks as wide as its share p, and lowers the ranks' variance
+        from 1/12 by p³/12. Under a variance of p² / 2π, its probability would count as over 1.
+        """
+        if len(self.knots) < 2:
+            return 0.0
+        return float(np.clip((self.spread**-2 - 12) / (2 * np.pi), 0, MOST_TIE_VARIANCE))
 
     def apply(self, values: Floats) -> Floats:
         if self.knots:
@@ -218,14 +228,6 @@ class Encoding(BaseModel):
             return (Scatter.of(self.apply(features[rows]), table[rows].T * weights[rows]),)
 
         return float(sum_chunks(visit, len(features))[0].squared_distance)
-
-    def in_own_units(self, mixture: "Mixture") -> "Mixture":
-        """A mixture of points as a mixture of the features, or of their ranks."""
-        return replace(
-            mixture,
-            means=mixture.means * self.spread + [each.centre for each in self.numbers],
-            covariances=mixture.covariances * np.outer(self.spread, self.spread),
-        )
 
 
 @dataclass(frozen=True)

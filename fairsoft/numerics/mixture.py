@@ -75,6 +75,14 @@ class Mixture:
         weights, means, covariances, probabilities = (part[order] for part in parts)
         return type(self)(weights, means, covariances, probabilities, self.sharpness)
 
+    def in_own_units(self, encoding: Encoding) -> Self:
+        """A mixture of points as a mixture of the features, or of their ranks."""
+        return replace(
+            self,
+            means=self.means * encoding.spread + [each.centre for each in encoding.numbers],
+            covariances=self.covariances * np.outer(encoding.spread, encoding.spread),
+        )
+
     @property
     def n_numbers(self) -> int:
         return int(self.means.shape[1])
@@ -187,6 +195,7 @@ class Family:
         variances /= np.where(mass > 0, mass, 1)
         # Moments carry a rounding error of about 1e-16 of the largest. The floor must dwarf it.
         floor = np.maximum(reg_covar, 1e-12 * np.where(reach > 0, reach, 1))
+        floor += [each.tie_variance for each in encoding.numbers]
         widths = np.array([each.width for each in encoding.categories if each.width], dtype=int)
         return cls(
             covariance, floor, variances, mass / weights.sum(), encoding.means[n_numbers:], widths

@@ -4,14 +4,14 @@ A trait is a number, having one level of a category, or lacking a feature. The l
 for each record, so all three have moments, and one measure compares them.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.encoding import OTHER, common_levels, is_constant
 from fairsoft.numerics.tally import Moments
 from fairsoft.text import TOLERANCE, amount
@@ -94,18 +94,20 @@ def describe(traits: Traits) -> list[str | None]:
     No two are the same: clusters that would be get figures for the traits that part them most.
     """
     moments = traits.moments
-    clusters = np.flatnonzero(moments.totals > 0) if traits.names else np.arange(0)
+    clusters = [cluster for cluster, total in enumerate(moments.totals) if total and traits.names]
     phrases = {cluster: _phrases(traits, cluster) for cluster in clusters}
 
-    def alike() -> list[Ints]:
-        texts = np.array([", ".join(own.values()) for own in phrases.values()])
-        return [clusters[texts == text] for text, count in Counter(texts).items() if count > 1]
+    def alike() -> list[list[int]]:
+        by_words = defaultdict(list)
+        for cluster, own in phrases.items():
+            by_words[frozenset(own.values())].append(cluster)
+        return [twins for twins in by_words.values() if len(twins) > 1]
 
     spreads = np.sqrt(moments.within + moments.between)
     used: dict[int, list[int]] = {cluster: [] for cluster in clusters}
     for _ in range(MOST_PHRASES):
         for twins in alike():
-            ratios = correlation_ratios(moments[twins])
+            ratios = correlation_ratios(moments[np.array(twins)])
             ratios[used[twins[0]]] = 0
             if ratios.any():
                 best = int(ratios.argmax())

@@ -25,7 +25,7 @@ def customers(count=1200, seed=0):
     """Three kinds, which are the segments. Women often withhold income, and are often nurses."""
     rng = np.random.default_rng(seed)
     kind, is_woman = np.arange(count) % 3, rng.random(count) < 0.5
-    working = np.where(rng.random(count) < 0.2 + 0.6 * is_woman, "nurse", "clerk")
+    working = np.where(rng.random(count) < 0.4 + 0.55 * is_woman, "nurse", "clerk")
     job = np.where(kind == 0, "retired", np.where(kind == 1, "student", working))
     job[:2] = "mime", "poet"
     frame = pl.DataFrame(

@@ -110,6 +110,19 @@ def test_clusters_too_small_to_hold_each_of_100_groups_keep_their_records():
     np.testing.assert_allclose(np.bincount(labels), np.bincount(cluster), rtol=0.1)
 
 
+@pytest.mark.slow
+def test_with_100_groups_label_counts_follow_the_likeliest_clusters():
+    rng = np.random.default_rng(0)
+    features = (
+        rng.normal(size=(4000, 2)) + np.repeat([0, 8, 30, -30], [2000, 1911, 48, 41])[:, None]
+    )
+    model = FairSoftClustering(4, fairlets="none", n_runs=1, min_balance=0.8)
+    model.fit(features, sensitive_features=rng.integers(100, size=4000))
+    likeliest = np.bincount(model.responsibilities_.argmax(axis=1), minlength=4)
+    assert likeliest.all()
+    np.testing.assert_allclose(np.bincount(model.labels_), likeliest, atol=10)
+
+
 def test_errors_do_not_add_up_over_a_groups_many_cells():
     table, columns = leaning(np.random.default_rng(0), [2, 16, 12], n_records=3000, n_clusters=4)
     labels = labelled(table, columns, 0.9)

@@ -137,6 +137,25 @@ def test_profiles_and_proxies_are_in_real_units(three_nights, third_report, visi
     ]
 
 
+def test_profiles_and_proxies_cover_categories_and_gaps(bank, customers, visit):
+    is_woman, is_premium = pl.col("sex") == "female", pl.col("segment") == "premium"
+    records = customers.with_columns(
+        job=pl.when(is_premium).then(pl.lit(HOSTILE[0])).otherwise(pl.lit("clerk")),
+        age=pl.when(~is_woman | (pl.col("id") % 2 == 0)).then("age"),
+    )
+    bank.run(records, categorical=["job"], missing_features="keep")
+    page = visit(bank.report())
+    header, premium, standard, _ = table(page, "#profiles")
+    assert premium[header.index("job")] == f"↑ {HOSTILE[0]} 100.0%"
+    lacking = records.filter(~is_premium)["age"].is_null().mean()
+    assert standard[header.index("age")].endswith(f" {lacking:.1%} missing")
+    assert "standard job clerk, low income" in text(page, ".descriptions")
+    lacking = records.filter(is_woman)["age"].is_null().mean()
+    _, feature, _, lowest, highest = table(page, "#proxies")[1]
+    assert (feature, lowest, highest) == ("age (missing)", "0.0% male", f"{lacking:.1%} female")
+    assert_fits_phone_and_paper(page)
+
+
 def test_the_price_of_fairness_equals_the_view(three_nights, third_report, visit):
     page = visit(third_report)
     for row in three_nights.rows("select * from fairsoft.price_of_fairness"):
