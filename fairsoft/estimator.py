@@ -167,7 +167,7 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self.fairlets_ = _fairlet_ids(problem, members)
         self.fairlet_size_ = fair.fairlet_size
         self.guaranteed_balance_ = fair.guaranteed_balance
-        mixtures = [problem.encoding.in_own_units(mixture) for mixture in self._mixtures]
+        mixtures = [mixture.in_own_units(problem.encoding) for mixture in self._mixtures]
         self.weights_ = np.array([mixture.weights for mixture in mixtures])
         self.means_ = np.array([mixture.means for mixture in mixtures])
         self.covariances_ = np.array([mixture.covariances for mixture in mixtures])

@@ -160,7 +160,7 @@ def _members(fit: Model, judgements: Sequence[Judgement]) -> list[Rows]:
                     "impact_ratio": worst.impact_ratio,
                 }
             )
-        mixture = fit.encoding.in_own_units(member.mixture)
+        mixture = member.mixture.in_own_units(fit.encoding)
         parameters += [
             {
                 "member": index,
