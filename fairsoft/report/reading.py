@@ -131,6 +131,20 @@ class Report:
         return later[0] if later and later[0]["status"] == "failed" else None
 
     @property
+    def later_voids(self) -> list[Row]:
+        """The runs that would be the latest in place of this one, if they were not void."""
+        run = self.stored.run
+        return [
+            attempt
+            for attempt in self.attempts
+            if attempt["void_note"]
+            and attempt["verdict"]
+            and not attempt["is_trial"]
+            and attempt["started_at"] > run["started_at"]
+            and attempt["as_of"] >= run["as_of"]
+        ]
+
+    @property
     def reasons(self) -> list[Row]:
         """For the verdict, the gravest first."""
         judgements = self.stored.reasons.filter(pl.col("severity") != "note")

@@ -1,4 +1,5 @@
 import getpass
+import re
 import shutil
 from datetime import UTC, datetime
 
@@ -11,7 +12,7 @@ from fairsoft.errors import InputError
 from fairsoft.warehouse import corrections
 from fairsoft.warehouse.connection import Connection
 from fairsoft.warehouse.publishing import Results, Rows, Spool, publish
-from tests.audit.harness import night
+from tests.audit.harness import night, two_segments
 
 CONFIG = """
 warehouse = '{address}'
@@ -69,6 +70,21 @@ def test_a_voided_run_stays_on_record_and_stops_counting(site, fairsoft):
     assert note == f"Voided by {who} on {when:%Y-%m-%d at %H:%M} UTC: {why}"
     baseline = "select previous_run_id from fairsoft.runs where run_id = $1"
     assert site.column(baseline, site.run(3).run_id) == [first.run_id]
+
+
+@pytest.mark.slow
+def test_a_pass_that_is_latest_by_a_void_says_so(site, fairsoft, tmp_path):
+    def page():
+        fairsoft("report", "people", "-o", str(tmp_path / "page.html"))
+        return " ".join((tmp_path / "page.html").read_text().split())
+
+    site.run(1)
+    site.load(two_segments(women_in_a=100, size=300))
+    fairsoft("void", site.run(2).run_id, "--reason", "a <b>bad</b> feed")
+    notice = "A later run, for 2024-03-02, had the verdict fail and is void."
+    assert re.search(f"{notice}.{{,80}}a &lt;b&gt;bad", page())
+    site.run(3)
+    assert notice not in page()
 
 
 def test_a_void_that_makes_no_sense_is_refused(site, fairsoft):
