@@ -141,7 +141,8 @@ def test_secrets_are_not_in_errors(load, top):
 
 def test_the_documented_examples_are_valid(tmp_path, monkeypatch):
     monkeypatch.setenv("CRM_PASSWORD", "secret")
-    page = (Path(__file__).parents[1] / "docs" / "config.md").read_text()
+    docs = Path(__file__).parents[1] / "docs"
+    page = (docs / "config.md").read_text() + (docs / "sources.md").read_text()
     examples = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     (tmp_path / "all.toml").write_text("\n".join(examples))
     assert set(load_config(tmp_path / "all.toml").audits) == set(

@@ -290,7 +290,7 @@ def test_parts_may_differ_in_types_and_in_unused_columns(read, tmp_path):
     write_part(tmp_path / "exports" / "3.parquet", id=pl.Series([], dtype=pl.Int64))
     assert read(file="exports/*.parquet").features.tolist() == [[0], [0.4]]
 
-    manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "sources.md").read_text()
     (example,) = re.findall(r"select \* from read_parquet\(.*?\)", manual)
     assert read(query=example).features.tolist() == [[0], [0.4]]
 
