@@ -1,7 +1,12 @@
 """Imports point one way. They are read from the source, so those inside functions count too."""
 
 import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
+from itertools import chain
 from pathlib import Path
 
 import networkx as nx
@@ -67,6 +72,19 @@ def test_no_layer_imports_a_higher_one(imports):
     # The package itself only gathers the public names.
     upward = [(a, b) for a, b in imports.edges if a != "fairsoft" and depth(b) < depth(a)]
     assert upward == []
+
+
+def test_every_package_that_is_imported_is_declared(imports):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = chain(project["dependencies"], *project["optional-dependencies"].values())
+    declared = {re.match(r"[\w-]+", requirement)[0] for requirement in listed}
+    # These come in the versions that pydantic and prefect-dask ask for.
+    declared |= {"pydantic-core", "dask", "distributed"}
+    outside = {name for name in imports if name.partition(".")[0] != "fairsoft"}
+    origins = packages_distributions()
+    needed = {origins.get(name, [name])[0] for name in outside - sys.stdlib_module_names}
+    assert "scikit-learn" in needed
+    assert {name.lower().replace("_", "-") for name in needed} - declared == set()
 
 
 def test_only_flows_import_prefect(imports):
