@@ -231,7 +231,7 @@ def _key(field: Field) -> tuple[str, str]:
         return f"case {' '.join(cases)} else {number} end", "{}"
     if not field.is_double and ONE_SPELLING.fullmatch(column.type):
         # Casting each cell costs nothing, and casting each record more than all the rest.
-        return column.sql, field.text_of(column.dialect.as_text("{}"))
+        return column.sql, field.text_of(column.dialect.as_text("{0}"))
     return field.sql, "{}"
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -94,11 +95,14 @@ class AdbcDriver:
     def _open(self, timezone: str) -> None:
         name = self._dialect.driver or self._location.kind
         package = f"adbc_driver_{name}"
-        # A Python package brings its library along. The manager finds others by their manifests.
-        library = importlib.import_module(package)._driver_path() if find_spec(package) else name
+        # A Python package loads its own library. The manager finds others by their manifests.
+        connect: Callable[..., dbapi.Connection] = partial(dbapi.connect, name)
+        if find_spec(package):
+            connect = importlib.import_module(f"{package}.dbapi").connect
         options = self._dialect.driver_options(self._location, timezone)
+        arguments = {"uri": options.pop("uri", None), "db_kwargs": options, "autocommit": True}
         try:
-            self._adbc = dbapi.connect(library, db_kwargs=options, autocommit=True)
+            self._adbc = connect(**{key: value for key, value in arguments.items() if value})
             return
         except Error as error:
             message = " ".join(str(error).split())

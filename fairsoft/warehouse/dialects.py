@@ -342,11 +342,21 @@ class BigQuery(Dialect):
         return mark + text.translate(str.maketrans(escapes)) + mark
 
 
+class Other(Dialect):
+    """Behind a driver that is known only by its name. Some, like ClickHouse, cast no null."""
+
+    def as_text(self, sql: str) -> str:
+        return f"case when {sql} is not null then {super().as_text(sql)} end"
+
+    def as_double(self, sql: str) -> str:
+        return f"case when {sql} is not null then {super().as_double(sql)} end"
+
+
 DIALECTS = {kind.name: kind() for kind in (DuckDB, PostgreSQL, SQLite, Snowflake, BigQuery)}
 
 
 def dialect_of(location: Location) -> Dialect:
-    return DIALECTS.get(location.kind, Dialect())
+    return DIALECTS.get(location.kind, Other())
 
 
 def missing_driver(location: Location) -> InputError:

@@ -97,6 +97,17 @@ def manifest(tmp_path, monkeypatch):
     return f"homemade+file://{tmp_path}/plain.db"
 
 
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """One that comes as a Python package, and has no more than their common interface."""
+    (tmp_path / "adbc_driver_wheeled").mkdir()
+    dbapi = tmp_path / "adbc_driver_wheeled" / "dbapi.py"
+    dbapi.write_text("from adbc_driver_sqlite.dbapi import connect")
+    monkeypatch.syspath_prepend(tmp_path)
+    sqlite_file(tmp_path / "plain.db", creation(PEOPLE))
+    return f"wheeled+file://{tmp_path}/plain.db"
+
+
 def results(site, outcome):
     sql = "select * exclude (run_id) from fairsoft.{} where run_id = $1 order by all"
     tables = "cluster_metrics", "profiles", "assignments"
@@ -109,6 +120,7 @@ def results(site, outcome):
     [
         *((kind, audit) for kind in ("sqlite", "snowflake", "bigquery") for audit in AUDITS),
         ("manifest", "labels"),
+        ("package", "labels"),
     ],
 )
 def test_the_same_audit_as_from_duckdb(request, duck, monkeypatch, kind, audit):
