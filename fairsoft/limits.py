@@ -2,6 +2,11 @@
 
 # More distinct values than this is an identifier or a measurement, not a protected attribute.
 MAX_GROUPS = 250
+# The correction takes a sum for each pair of them.
+MAX_ESTIMATED_GROUPS = 12
+MAX_STRATA = 1_000
+# Strata times one attribute's groups times clusters. Each of these is a stored row.
+MAX_STRATUM_CELLS = 100_000
 # Labels are rounded cell by cell, and a cell is one combination of groups.
 MAX_CELLS = 20_000
 MAX_CLUSTERS = 100

@@ -15,6 +15,12 @@ def column_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def position_of(name: str, names: Iterable[str]) -> int | None:
+    """Where a name from the config is among those of the data, whatever its case."""
+    keys = [column_key(each) for each in names]
+    return keys.index(column_key(name)) if column_key(name) in keys else None
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The nearest of the known words, as a question, or nothing if none is near."""
     spellings = {column_key(name): name for name in known}

@@ -9,15 +9,14 @@ import polars as pl
 
 from fairsoft.audit.history import Previous
 from fairsoft.audit.reasons import NAMED_CELLS, Reason, place
-from fairsoft.audit.verdicts import CELL, Judgement, Verdict
+from fairsoft.audit.verdicts import CELL, MEASURES, Judgement, Verdict, counting
 from fairsoft.config import Thresholds
 from fairsoft.numerics.blocks import Bools, Floats, Ints
-from fairsoft.numerics.intervals import Rates, ratio_has_fallen
+from fairsoft.numerics.intervals import Rate, Ratio, has_fallen
 from fairsoft.numerics.segmentation import crosstab
 from fairsoft.numerics.tally import Tally
 from fairsoft.text import TOLERANCE, ratio
 
-MEASURES = ("balance", "impact_ratio")
 # A cell is compared with its last judged night, and with its mean over the rest of that week,
 # month and quarter. The numbers are the oldest night of each span.
 SPANS = (1, 7, 28, 90)
@@ -30,15 +29,19 @@ AMPLE_RECORDS = 2000
 
 
 def drift_rows(
-    previous: Previous, tally: Tally, labels: Ints | None, judgements: Sequence[Judgement]
+    previous: Previous,
+    tally: Tally,
+    labels: Ints | None,
+    amounts: Floats | None,
+    judgements: Sequence[Judgement],
 ) -> Iterator[dict[str, Any]]:
     """One model's rows of `drift`, less `is_alert`. Clusters are compared by name."""
     n_shared, moved_share = 0, None
     if previous.labels is not None and labels is not None:
         moved = np.not_equal.outer(np.array(previous.names), np.array(tally.clusters))
-        pairs = crosstab(previous.labels, labels, moved.shape)
-        n_shared = int(pairs.sum())
-        moved_share = float(pairs[moved].sum() / n_shared) if n_shared else None
+        pairs = crosstab(previous.labels, labels, moved.shape, amounts)
+        n_shared = round(pairs.sum())
+        moved_share = float(pairs[moved].sum() / pairs.sum()) if n_shared else None
     growth = Counter(dict(zip(tally.clusters, tally.mass / tally.mass.sum(), strict=True)))
     growth.subtract(dict(zip(previous.names, previous.shares, strict=True)))
     for now in judgements:
@@ -82,20 +85,20 @@ def find_falls(
     )
     risk = SHARE_OF_RISK * (1 - thresholds.confidence) * _shares_of_risk(pairs)
 
-    def has_fallen(top: str, bottom: str) -> Bools:
-        def rates(name: str, when: str) -> Rates:
-            rate, size = (pairs[f"{name}{part}{when}"].to_numpy() for part in ("rate", "size"))
-            return Rates.of(rate, size, risk)
+    def fell(top: str, bottom: str) -> Bools:
+        def rate(name: str, when: str) -> Rate:
+            mean, size = (pairs[f"{name}{part}{when}"].to_numpy() for part in ("rate", "size"))
+            return Rate(mean, size, mean)
 
-        before, now = ((rates(top, when), rates(bottom, when)) for when in ("_before", ""))
-        return ratio_has_fallen(before, now)
+        before, now = (Ratio(rate(top, when), rate(bottom, when)) for when in ("_before", ""))
+        return has_fallen(before, now, risk)
 
     is_under = (pairs["rate"] < pairs["rest_rate"]).to_numpy()
-    lost_ground = has_fallen("", "rest_")
+    lost_ground = fell("", "rest_")
     is_proven = {
-        "balance": np.where(is_under, lost_ground, has_fallen("rest_", "")),
+        "balance": np.where(is_under, lost_ground, fell("rest_", "")),
         # The comparator is picked after the fact, so a fall against it alone could be luck.
-        "impact_ratio": lost_ground & has_fallen("", "top_"),
+        "impact_ratio": lost_ground & fell("", "top_"),
     }
     falls = pl.concat(
         pairs.filter(is_proven[measure]).select(
@@ -150,7 +153,8 @@ def describe_fall(model: str, fall: dict[str, Any]) -> str:
 
 
 def _judged(cells: pl.DataFrame) -> pl.DataFrame:
-    return cells.filter(pl.col("verdict") != Verdict.INSUFFICIENT.value)
+    counted = cells.with_columns(map(counting, MEASURES)).drop_nulls("balance")
+    return counted.filter(pl.col("verdict") != Verdict.INSUFFICIENT.value)
 
 
 def _with_rest(cells: pl.DataFrame) -> pl.DataFrame:

@@ -12,12 +12,14 @@ import polars as pl
 
 from fairsoft.audit import drift, history
 from fairsoft.audit.history import ABSENT, Baseline, Previous
-from fairsoft.audit.reasons import Reason, explain, verdict_of
+from fairsoft.audit.reasons import Reason, basis_notes, explain, verdict_of
 from fairsoft.audit.verdicts import Judgement, Verdict, judge
 from fairsoft.audit.wholeness import find_doubts
 from fairsoft.config import Audit
 from fairsoft.errors import FairsoftError
 from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.fairness import summarise
+from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.numerics.segmentation import Segmentation, crosstab
 from fairsoft.numerics.tally import Tally
 from fairsoft.sources.records import Census, Records
@@ -52,6 +54,10 @@ class Findings:
         labels = np.full(len(self.records.keys), ABSENT, np.int16)
         labels[self.records.is_complete] = self.segmentation.labels
         return labels
+
+    @property
+    def amounts(self) -> Floats | None:
+        return self.records.amounts if self.records else None
 
     @property
     def clusters(self) -> pl.DataFrame:
@@ -112,9 +118,12 @@ def examine(
         if previous and findings.fit is None:
             renames = history.find_renames(previous, findings.tally, findings.labels)
             previous = previous.renamed(renames)
-        findings = _judged(name, _numbered(findings, previous, found, source.feature_names), audit)
+        findings = _numbered(findings, previous, found, source.feature_names)
+        findings = _judged(name, findings, audit, as_of)
         if previous:
-            rows = drift.drift_rows(previous, findings.tally, findings.labels, findings.judgements)
+            rows = drift.drift_rows(
+                previous, findings.tally, findings.labels, findings.amounts, findings.judgements
+            )
             findings = replace(findings, drift=list(rows))
         # The other models are there for comparison, and their ups and downs should wake nobody.
         if name == audited_model(audit):
@@ -137,10 +146,7 @@ def _tallied(
     if fits and isinstance(source, Records):
         complete = source.complete()
         for name, fit in fits.items():
-            tally = Tally.of(
-                fit.segmentation, complete.attributes, complete.features, complete.levels
-            )
-            yield name, Findings(tally, source, fit.segmentation, fit)
+            yield name, Findings(complete.tally(fit.segmentation), source, fit.segmentation, fit)
     if shadow:
         yield "scorecard", _as_placed(shadow)
 
@@ -164,13 +170,14 @@ def _numbered(
     return findings.renumbered(history.matching_order(overlap(last, findings)), name)
 
 
-def _judged(name: str, findings: Findings, audit: Audit) -> Findings:
+def _judged(name: str, findings: Findings, audit: Audit, as_of: date) -> Findings:
     rounded = name == "fair" and audit.model is not None and audit.model.min_balance > 0
-    judgements = judge(findings.tally, audit, rounded=rounded)
+    judgements = judge(findings.tally, audit, as_of, rounded=rounded)
     reasons = explain(name, findings.tally, judgements, audit)
     if findings.fit is not None:
         _check_guarantee(findings.fit, judgements)
         reasons += _convergence(name, findings.fit)
+        reasons += _limits_of_guarantee(findings.fit, audit)
     return replace(findings, judgements=judgements, reasons=reasons)
 
 
@@ -187,7 +194,7 @@ def _watched(
     """With the doubts about the data, and the cells that fell."""
     model, tally, thresholds = audited_model(audit), findings.tally, audit.thresholds
     cells, nights, lineages, falls = findings.cells, None, None, pl.DataFrame()
-    reasons = list(findings.reasons)
+    reasons = [*findings.reasons, *basis_notes(findings.judgements, audit, as_of)]
     if baseline:
         lineages = history.find_lineages(baseline.nights, tally.clusters, renames, as_of)
         nights = history.in_tonights_names(baseline.nights, tally, lineages)
@@ -207,7 +214,7 @@ def overlap(first: Findings, second: Findings) -> Floats:
     """The records under each pair of two models' labels."""
     assert first.labels is not None and second.labels is not None
     shape = len(first.tally.clusters), len(second.tally.clusters)
-    return crosstab(first.labels, second.labels, shape)
+    return crosstab(first.labels, second.labels, shape, first.amounts)
 
 
 def _convergence(name: str, fit: Model) -> Iterator[Reason]:
@@ -220,9 +227,22 @@ def _convergence(name: str, fit: Model) -> Iterator[Reason]:
         yield Reason(None, "convergence", message)
 
 
+def _limits_of_guarantee(fit: Model, audit: Audit) -> Iterator[Reason]:
+    for name in filter(fit.guaranteed_balance.__contains__, audit.estimated):
+        message = (
+            f"The fair model balances expected membership by {name}, as the probabilities give it. "
+            "Its guarantee is of raw_balance, and not of the corrected figure."
+        )
+        yield Reason(None, "basis", message, name)
+    if fit.guaranteed_balance and audit.strata:
+        message = "The fair model is balanced over all records, and not within strata."
+        yield Reason(None, "basis", message)
+
+
 def _check_guarantee(fit: Model, judgements: list[Judgement]) -> None:
     for judgement in judgements:
-        name, balance = judgement.attribute, judgement.soft.balance
+        name = judgement.attribute
+        balance = summarise(judgement.sums.mass[:UNKNOWN], judgement.judged).balance
         guaranteed = fit.guaranteed_balance.get(name, 0)
         if judgement.judged.any() and not balance >= guaranteed - TOLERANCE:
             raise FairsoftError(

@@ -1,25 +1,35 @@
 """Judgements in plain words. An attribute's verdict is that of its reasons together."""
 
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any, Literal
 
 import polars as pl
 
-from fairsoft.audit.verdicts import Judgement, Verdict, clearest_first, overall
+from fairsoft.audit import waivers
+from fairsoft.audit.verdicts import Judgement, Verdict, clearest_first, counting, least, overall
 from fairsoft.config import Audit
 from fairsoft.models import MODELS
+from fairsoft.numerics.blocks import Bools
+from fairsoft.numerics.comparisons import shares_apart
 from fairsoft.numerics.tally import Tally
 from fairsoft.text import TOLERANCE, counted, ratio
 
 # How many cells get a reason of their own before the rest are only counted.
 NAMED_CELLS = 2
+# The kinds of reason that are no evidence of their own.
+DOUBTS = ("data", "input", "waiver")
 
 
 @dataclass(frozen=True)
 class Reason:
     verdict: Verdict | None  # None for a note
-    kind: Literal["disparity", "drift", "data", "coverage", "convergence", "input"]
+    kind: Literal[
+        "disparity", "drift", "data", "coverage", "convergence", "input", "basis", "waiver"
+    ]
     message: str
     attribute: str | None = None
 
@@ -34,7 +44,7 @@ def verdict_of(reasons: Iterable[Reason]) -> Verdict:
     doubts: list[Verdict] = []
     for reason in reasons:
         if reason.verdict:
-            (doubts if reason.kind in ("data", "input") else evidence).append(reason.verdict)
+            (doubts if reason.kind in DOUBTS else evidence).append(reason.verdict)
     verdict = overall(evidence)
     if verdict != Verdict.FAIL and Verdict.INSUFFICIENT in doubts:
         return Verdict.INSUFFICIENT
@@ -77,27 +87,82 @@ def listed(items: Sequence[str], separator: str = ", ", most: int = 5) -> str:
     return separator.join(items[:most]) + more
 
 
+def basis_notes(judgements: Sequence[Judgement], audit: Audit, as_of: date) -> Iterator[Reason]:
+    """What the verdict rests on beyond plain counts, with the figures that it replaces."""
+    for judgement in judgements:
+        name, cells = judgement.attribute, judgement.cells
+        if judgement.sums.is_estimated:
+            basis = (
+                f"The groups by {name} are estimated, and their figures corrected. That assumes "
+                "that the probabilities are right on average, and say nothing of a record's "
+                "segment but through its true group. Weighted by the probabilities, which as a "
+                "rule understates a gap"
+            )
+        elif audit.strata:
+            basis = (
+                f"Groups by {name} are compared within strata of {listed(audit.strata)}. A stratum "
+                "can itself be a proxy for a group. Without strata"
+            )
+        elif audit.weight:
+            basis = f"Records are weighted by {audit.weight}. By {name} and without the weights"
+        else:
+            continue
+        if not math.isnan(raw := least(cells, "raw_impact_ratio")[0]):
+            message = f"{basis}, the least impact ratio is {ratio(raw)}."
+            yield Reason(None, "basis", message, name)
+    cells = pl.concat(judgement.cells for judgement in judgements)
+    for is_warning, message in waivers.remarks(cells, audit.waivers, as_of):
+        yield Reason(Verdict.WARN if is_warning else None, "waiver", message)
+
+
+def describe_cell(model: str, cell: dict[str, Any], population: str = "all records") -> str:
+    """Its `measure`, as a sentence that has yet to end."""
+    measure = cell["measure"]
+    prefix = "hard_" if measure.startswith("hard_") else ""
+    group = f'{"By label, g" if prefix else "G"}roup "{cell["group_name"]}" ({cell["attribute"]})'
+    where = place(model, cell["cluster_name"])
+    figure, bounds = ratio(cell[measure]), (ratio(cell[f"{measure}_{b}"]) for b in ("low", "high"))
+    interval = f"({' to '.join(bounds)})"
+    if measure.endswith("impact_ratio"):
+        verb = "reaches" if cell.get("is_favourable") else "is placed in"
+        other = cell[f"{prefix}compared_with"]
+        return f'{group} {verb} {where} at {figure} of the "{other}" rate {interval}'
+    return (
+        f"{group} is {cell[f'{prefix}share']:.1%} of {where} and {cell['population_share']:.1%} of "
+        f"{population}. Its balance there is {figure} {interval}"
+    )
+
+
 def _by_attribute(model: str, judgement: Judgement, audit: Audit) -> Iterator[Reason]:
-    name = judgement.attribute
+    name, cells = judgement.attribute, judgement.cells
     if not judgement.judged.any():
-        message = (
-            f"Cannot judge {name}: that takes two groups of {audit.min_group_size:,} records or "
-            f"more, and it has {_unjudged(judgement) or 'no known values'}."
-        )
+        message = f"Cannot judge {name}: {lack(judgement, audit)}"
         yield Reason(Verdict.INSUFFICIENT, "coverage", message, name)
         return
-    short = judgement.cells.drop_nulls("measure")
+    if math.isnan(judgement.soft.balance):
+        message = f"Cannot judge {name}: no favourable segment has records that can be compared."
+        yield Reason(Verdict.INSUFFICIENT, "coverage", message, name)
+        return
+    short = cells.drop_nulls("measure")
     if short.is_empty():
+        where = " in favourable segments" if cells["is_favourable"].any() else ""
         message = (
-            f"By {name}, the least balance is {ratio(judgement.soft.balance)} and the least "
+            f"By {name}, the least balance{where} is {ratio(judgement.soft.balance)} and the least "
             f"impact ratio {ratio(judgement.soft.impact_ratio)}. Neither is under its threshold."
         )
         yield Reason(Verdict.PASS, "disparity", message, name)
-    else:
-        yield from _shortfalls(model, judgement, short)
+    for is_waived in False, True:
+        if not (own := short.filter(is_waived=is_waived)).is_empty():
+            yield from _shortfalls(model, judgement, own)
+    if judgement.sums.strata:
+        yield from _hidden_by_strata(model, judgement, audit)
     if not judgement.judged.all():
+        cause = (
+            "Too small, or too hard to tell apart," if judgement.sums.is_estimated else "Too small"
+        )
+        matched = " that can be matched within strata" if judgement.sums.strata else ""
         message = (
-            f"Too small to judge by {name}, with under {audit.min_group_size:,} records: "
+            f"{cause} to judge by {name}, with under {audit.min_group_size:,} records{matched}: "
             f"{_unjudged(judgement)}."
         )
         yield Reason(Verdict.WARN, "coverage", message, name)
@@ -106,38 +171,76 @@ def _by_attribute(model: str, judgement: Judgement, audit: Audit) -> Iterator[Re
 def _shortfalls(model: str, judgement: Judgement, cells: pl.DataFrame) -> Iterator[Reason]:
     """The clearest cells of the gravest kind. The last of them also counts the others."""
     name, sums, cells = judgement.attribute, judgement.sums, clearest_first(cells)
-    verdict = Verdict(cells["verdict"][0])
+    verdict, is_waived = Verdict(cells["verdict"][0]), cells["is_waived"][0]
     named = cells.filter(verdict=verdict.value).head(NAMED_CELLS)
     known = f"the {counted(sums.sizes.sum())} of known {name}"
     population = known if sums.n_unknown else "all records"
-    messages = [_describe(model, cell, population) for cell in named.iter_rows(named=True)]
+    basis = "Within strata: " if sums.strata else "Estimated: " if sums.is_estimated else ""
+    messages = [
+        f"{basis}{describe_cell(model, cell, population)}, {_against_threshold(cell)}."
+        for cell in named.iter_rows(named=True)
+    ]
     if len(cells) > len(named):
-        messages[-1] += f" In all, {len(cells)} pairs of cluster and group by {name} fall short."
+        state = "are waived" if is_waived else "fall short"
+        messages[-1] += f" In all, {len(cells)} pairs of cluster and group by {name} {state}."
     for message in messages:
         yield Reason(verdict, "disparity", message, name)
 
 
-def _describe(model: str, cell: dict[str, Any], population: str) -> str:
-    measure = cell["measure"]
-    by_label = measure.startswith("hard_")
-    share = cell["hard_share" if by_label else "share"]
-    is_proven = cell["verdict"] == Verdict.FAIL
-    return (
-        f'{"By label, g" if by_label else "G"}roup "{cell["group_name"]}" ({cell["attribute"]}) is '
-        f"{share:.1%} of {place(model, cell['cluster_name'])} and "
-        f"{cell['population_share']:.1%} of {population}. Its "
-        f"{measure.removeprefix('hard_').replace('_', ' ')} there is {ratio(cell[measure])} "
-        f"({ratio(cell[f'{measure}_low'])} to {ratio(cell[f'{measure}_high'])}), under "
-        f"{cell['threshold']:g}"
-        f"{' by more than chance explains' if is_proven else ', but that could be chance'}."
-    )
+def _against_threshold(cell: dict[str, Any]) -> str:
+    threshold, floor = cell["threshold"], cell["waiver_floor"]
+    if cell["is_waived"]:
+        return f"under {threshold:g}, but waived down to {floor:g} until {cell['waiver_until']}"
+    under = f"under {'its waiver’s floor of ' if threshold == floor else ''}{threshold:g}"
+    if cell["verdict"] == Verdict.FAIL:
+        return f"{under} by more than chance explains"
+    return f"{under}, but that could be chance"
+
+
+def _hidden_by_strata(model: str, judgement: Judgement, audit: Audit) -> Iterator[Reason]:
+    """Gaps that pooling cancels, and records that it leaves out of the comparison."""
+    name, cells, strata = judgement.attribute, judgement.cells, judgement.strata
+    hidden = strata.drop_nulls("measure").sort("impact_ratio_high", maintain_order=True)
+    for cell in hidden.head(NAMED_CELLS).iter_rows(named=True):
+        message = (
+            f'Pooling hides a gap in stratum "{cell["stratum"]}", which other strata cancel. '
+            f"{describe_cell(model, cell, 'the stratum')}."
+        )
+        yield Reason(Verdict.WARN, "disparity", message, name)
+
+    thresholds, raw = audit.thresholds, least(cells, "raw_balance", "raw_impact_ratio")
+    judged = cells.filter(pl.col("group_name").is_in(_groups(judgement, judgement.judged)))
+    lost = judged.filter(pl.col("balance").is_null(), counting("raw_balance").is_not_null())
+    if not lost.is_empty():
+        places = [place(model, each) for each in lost["cluster_name"].unique(maintain_order=True)]
+        message = f"By {name}, the strata leave nobody to compare with in {listed(places)}."
+        yield Reason(Verdict.WARN, "coverage", message, name)
+    elif raw[0] < thresholds.min_balance or raw[1] < thresholds.min_impact_ratio:
+        apart = shares_apart(judgement.sums.hard.known.plain.sum(axis=2))
+        if groups := _groups(judgement, judgement.judged & (apart > thresholds.max_unknown)):
+            message = (
+                f"The strata nearly separate the groups by {name}, so they may hide the gap that "
+                f"shows without them. Over {thresholds.max_unknown:.0%} of "
+                f"""{listed([f'"{group}"' for group in groups])} have few others beside them."""
+            )
+            yield Reason(Verdict.WARN, "coverage", message, name)
+
+
+def lack(judgement: Judgement, audit: Audit) -> str:
+    """Why no group is judged."""
+    sums, reference = judgement.sums, audit.reference.get(judgement.attribute)
+    needed = f"two groups of {audit.min_group_size:,} records or more"
+    needed += f', with "{reference}" among them' if reference else ""
+    needed += ", matched within strata" if sums.strata else ""
+    needed += ", which the probabilities tell apart" if sums.is_estimated else ""
+    return f"that takes {needed}, and it has {_unjudged(judgement) or 'no known values'}."
+
+
+def _groups(judgement: Judgement, chosen: Bools) -> list[str]:
+    return list(itertools.compress(judgement.sums.groups, chosen))
 
 
 def _unjudged(judgement: Judgement) -> str:
-    sums = judgement.sums
-    groups = [
-        f'"{group}" ({size:,})'
-        for group, size, judged in zip(sums.groups, sums.sizes, judgement.judged, strict=True)
-        if not judged
-    ]
-    return listed(groups)
+    left_out = ~judgement.judged
+    pairs = zip(_groups(judgement, left_out), judgement.sums.sizes[left_out], strict=True)
+    return listed([f'"{group}" ({size:,})' for group, size in pairs])

@@ -224,15 +224,17 @@ def apply_scorecard(attempt: Attempt, source: Records | Census) -> Records | Cen
 
 
 def prepare(attempt: Attempt, records: Records) -> Problem:
+    return problem_of(records, attempt.audit)
+
+
+def problem_of(records: Records, audit: Audit) -> Problem:
     from fairsoft.numerics.member import Problem
 
-    audit = attempt.audit
     if audit.model is None or not records.feature_names:
-        raise InputError(
-            f"Audit {attempt.request.audit!r} needs features and a model table to fit clusters."
-        )
+        raise InputError("The audit needs features and a model table to fit clusters.")
     records = records.complete()
-    return Problem.of(records.feature_table, records.attributes, audit.model, audit.min_group_size)
+    table, amounts = records.feature_table, (records.weights, records.counts)
+    return Problem.of(table, records.attributes, audit.model, audit.min_group_size, *amounts)
 
 
 def fit(problem: Problem, index: int) -> Member:

@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from fairsoft.audit.findings import Findings, overlap
 from fairsoft.audit.profiles import profiles, proxies
-from fairsoft.audit.verdicts import Judgement, clearest_first
+from fairsoft.audit.verdicts import Judgement, clearest_first, counting
 from fairsoft.config import Audit
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.segmentation import Segmentation
@@ -49,6 +49,7 @@ def findings_rows(
             Rows("clusters", findings.clusters.with_columns(descriptions)),
             rows("metrics", (_metrics(findings, each, audit) for each in findings.judgements)),
             Rows("cluster_metrics", findings.cells),
+            *(Rows("stratum_metrics", each.strata) for each in findings.judgements),
             rows("drift", _drift(findings)),
             Rows("cell_drift", findings.falls),
             *map(Rows, ("profiles", "level_profiles"), profiles(traits)),
@@ -87,7 +88,7 @@ def _price(findings: Findings, fair: Findings | None) -> Row:
     if fit is None:
         assert findings.records and findings.segmentation
         records, table = findings.records, findings.segmentation.responsibilities
-        weights = records.is_complete.astype(np.float64)
+        weights = records.is_complete * (1.0 if records.amounts is None else records.amounts)
         distance = fair.fit.encoding.squared_distance(records.feature_table, table, weights)
         return {"moved_by_fair": moved, "squared_distance": distance}
     return _scores(fit.scores) | {
@@ -117,8 +118,11 @@ def _assignments(keys: pl.Series, segmentation: Segmentation) -> pl.DataFrame:
 
 def _metrics(findings: Findings, judgement: Judgement, audit: Audit) -> Row:
     name, sums = judgement.attribute, judgement.sums
-    worst = judgement.cells.drop_nulls("balance_high").sort("balance", maintain_order=True)
-    guaranteed = findings.fit.guaranteed_balance if findings.fit and judgement.judged.any() else {}
+    judged = judgement.cells.drop_nulls("balance_high").with_columns(counting("balance"))
+    worst = judged.drop_nulls("balance").sort("balance", maintain_order=True)
+    # The guarantee is of the plain figure, not of one that is pooled or corrected.
+    is_plain = judgement.judged.any() and not (sums.strata or sums.is_estimated)
+    guaranteed = findings.fit.guaranteed_balance if findings.fit and is_plain else {}
     return {
         "attribute": name,
         "soft_balance": judgement.soft.balance,

@@ -59,26 +59,25 @@ def _check_warehouse(config: Config) -> None:
 
 
 def _check_audit(config: Config, name: str, as_of: date | None) -> None:
+    from fairsoft.audit.run import problem_of
     from fairsoft.sources import read_records, read_tally
     from fairsoft.sources.records import Records
 
     audit = config.audit(name)
     as_of = as_of or datetime.now(ZoneInfo(audit.timezone)).date()
     source = (read_tally if audit.is_counted else read_records)(config, name, as_of)
-    _show_counts(name, audit, source.census() if isinstance(source, Records) else source)
+    _show_counts(name, audit, as_of, source.census() if isinstance(source, Records) else source)
     if audit.scorecard:
         from fairsoft.scorecard.shadow import shadowed
 
         shadowed(config, name, as_of, source)
     if audit.model and isinstance(source, Records):
-        from fairsoft.numerics.member import Problem
-
-        fitted = source.complete()
-        Problem.of(fitted.feature_table, fitted.attributes, audit.model, audit.min_group_size)
+        problem_of(source, audit)
 
 
-def _show_counts(name: str, audit: Audit, census: "Census") -> None:
-    from fairsoft.numerics.groups import judged_groups
+def _show_counts(name: str, audit: Audit, as_of: date, census: "Census") -> None:
+    from fairsoft.audit.reasons import basis_notes, lack
+    from fairsoft.audit.verdicts import judge
 
     tally = census.tally
     sizes = [f"records {tally.n_records:,}", f"features {len(census.feature_names)}"]
@@ -88,16 +87,18 @@ def _show_counts(name: str, audit: Audit, census: "Census") -> None:
         sizes.append(f"existing segments {len(tally.clusters)}")
 
     rows, notes = [], list(census.notes)
-    for sums in tally.attributes:
+    judgements = judge(tally, audit, as_of)
+    for judgement in judgements:
+        sums = judgement.sums
         for group, size in zip(sums.groups, sums.sizes, strict=True):
             remark = "too small to judge" if size < audit.min_group_size else ""
             rows.append([sums.attribute, group, f"{size:,}", remark])
         if sums.n_unknown:
             rows.append([sums.attribute, "", f"{sums.n_unknown:,}", "group unknown"])
-        if not judged_groups(sums.sizes, audit.min_group_size).any():
-            notes.append(
-                f"{sums.attribute!r} cannot be judged: that takes two groups of at least "
-                f"{audit.min_group_size} records (min_group_size)."
-            )
+        if not judgement.judged.any():
+            notes.append(f"{sums.attribute!r} cannot be judged: {lack(judgement, audit)}")
+    if audit.existing:
+        reasons = basis_notes(judgements, audit, as_of)
+        notes += [reason.message for reason in reasons if reason.kind == "waiver"]
     groups = table(["attribute", "group", "records", ""], rows, numeric=["records"])
     show(plain(f"{name}: {', '.join(sizes)}", "bold"), groups, *(f"Note: {n}" for n in notes), "")

@@ -1,6 +1,6 @@
 """`fairsoft.toml`, checked and typed."""
 
-from fairsoft.config.audit import Audit, Recode, Thresholds
+from fairsoft.config.audit import Audit, Recode, Thresholds, Waiver
 from fairsoft.config.document import DEFAULT_PATH, Config, load_config
 from fairsoft.config.origin import FORMATS_OF_OPTION, Origin, ReadOptions, file_format
 
@@ -13,6 +13,7 @@ __all__ = [
     "ReadOptions",
     "Recode",
     "Thresholds",
+    "Waiver",
     "file_format",
     "load_config",
 ]

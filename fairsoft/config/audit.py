@@ -2,13 +2,14 @@
 
 import zoneinfo
 from collections.abc import Iterable
-from datetime import datetime
-from typing import Annotated, Literal, Self
+from datetime import date, datetime
+from typing import Annotated, Any, Literal, Self
 
 from cronsim import CronSim, CronSimError
 from pydantic import (
     BeforeValidator,
     Field,
+    StringConstraints,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -16,9 +17,13 @@ from pydantic import (
 
 from fairsoft.config.fields import Names, Share, Table, Value, distinct, refuse
 from fairsoft.config.origin import Origin
-from fairsoft.limits import MAX_CLUSTERS, MAX_FEATURES
+from fairsoft.limits import MAX_CLUSTERS, MAX_ESTIMATED_GROUPS, MAX_FEATURES
 from fairsoft.settings import Settings
 from fairsoft.text import column_key, suggestion
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+# Each estimated group's name, and the column of its probabilities.
+Estimate = Annotated[dict[Text, Text], Field(min_length=2, max_length=MAX_ESTIMATED_GROUPS)]
 
 
 def _text_or_number(value: object) -> object:
@@ -32,16 +37,33 @@ def _among(names: Iterable[str], others: Iterable[str]) -> list[str]:
     return [name for name in names if column_key(name) in keys]
 
 
+def _as_protected(names: tuple[str, ...], protected: tuple[str, ...]) -> tuple[str, ...]:
+    """Check the names, and spell them as `protected` does."""
+    spellings = {column_key(name): name for name in protected}
+    refuse(
+        f"{name!r} is not in protected. {suggestion(name, protected) or 'Add it.'}"
+        for name in names
+        if column_key(name) not in spellings
+    )
+    return tuple(spellings[column_key(name)] for name in names)
+
+
 class Existing(Table):
     """The columns that hold the user's own segmentation."""
 
     label: str | None = None
     probabilities: Names = Field(default=(), max_length=MAX_CLUSTERS)
+    favourable: tuple[Value, ...] = ()
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
         if (self.label is None) == (not self.probabilities):
             raise ValueError("Give either label or probabilities.")
+        refuse(
+            f"The favourable segment {name!r} is not among the probabilities."
+            for name in self.favourable
+            if self.probabilities and not _among([name], self.probabilities)
+        )
         return self
 
 
@@ -52,6 +74,18 @@ class Thresholds(Table):
     max_row_change: float = Field(default=0.3, ge=0)
     max_unknown: Share = 0.2
     confidence: float = Field(default=0.95, gt=0, lt=1)
+
+
+class Waiver(Table):
+    """An approved shortfall. Without a group or a segment, it covers all."""
+
+    attribute: str
+    group: Value | None = None
+    segment: Value | None = None
+    floor: Share
+    until: date
+    approved_by: Text
+    reason: Text
 
 
 class Recode(Table):
@@ -77,7 +111,12 @@ class Audit(Origin):
     features: Names = Field(default=(), max_length=MAX_FEATURES)
     categorical: Names = Field(default=(), max_length=MAX_FEATURES)
     protected: Names = Field(min_length=1)
+    estimated: dict[str, Estimate] = Field(default_factory=dict)
     intersections: tuple[Names, ...] = ()
+    reference: dict[str, Value] = Field(default_factory=dict)
+    strata: Names = ()
+    weight: str | None = None
+    count: str | None = None
     min_group_size: int = Field(default=30, ge=1)
     missing_features: Literal["error", "drop", "keep"] = "error"
     schedule: str | None = None
@@ -86,6 +125,7 @@ class Audit(Origin):
     existing: Existing | None = None
     scorecard: str | None = Field(default=None, min_length=1)
     thresholds: Thresholds = Thresholds()
+    waivers: tuple[Waiver, ...] = ()
     recode: dict[str, Recode] = Field(default_factory=dict)
 
     @property
@@ -124,22 +164,66 @@ class Audit(Origin):
         refuse(problems)
         return names
 
+    @field_validator("estimated", "reference")
+    @classmethod
+    def _by_protected(cls, tables: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if "protected" not in info.data:
+            return tables
+        names = _as_protected(distinct(tuple(tables)), info.data["protected"])
+        return dict(zip(names, tables.values(), strict=True))
+
+    @field_validator("estimated")
+    @classmethod
+    def _own_columns(
+        cls, estimated: dict[str, dict[str, str]], info: ValidationInfo
+    ) -> dict[str, dict[str, str]]:
+        features = (*info.data.get("features", ()), *info.data.get("categorical", ()))
+        for groups in estimated.values():
+            distinct(tuple(groups))
+            refuse(
+                f"{name!r} is also a feature, so clusters would form along it. Remove it there."
+                for name in _among(distinct(tuple(groups.values())), features)
+            )
+        return estimated
+
+    @field_validator("strata")
+    @classmethod
+    def _not_compared(cls, strata: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        refuse(
+            f"{name!r} is protected, and its groups cannot be compared within themselves. Give it "
+            "an audit of its own."
+            for name in _among(strata, info.data.get("protected", ()))
+        )
+        if strata and info.data.get("estimated"):
+            raise ValueError(
+                "strata cannot be combined with estimated: the correction needs probabilities that "
+                "are right within each stratum, and they seldom are. Use one or the other."
+            )
+        return strata
+
+    @field_validator("count")
+    @classmethod
+    def _not_weighted(cls, count: str | None, info: ValidationInfo) -> str | None:
+        if count and info.data.get("weight"):
+            raise ValueError(
+                "Give either weight, for a sample, or count, for rows of several records."
+            )
+        return count
+
     @field_validator("intersections")
     @classmethod
     def _of_protected(
         cls, intersections: tuple[tuple[str, ...], ...], info: ValidationInfo
     ) -> tuple[tuple[str, ...], ...]:
-        """Check the names, and spell them as `protected` does."""
         if "protected" not in info.data:
             return intersections
-        protected = {column_key(name): name for name in info.data["protected"]}
+        spelled = tuple(_as_protected(names, info.data["protected"]) for names in intersections)
         refuse(
-            f"{name!r} is not in protected. {suggestion(name, protected.values()) or 'Add it.'}"
-            for names in intersections
-            for name in names
-            if column_key(name) not in protected
+            f"intersections cannot hold {name!r}, which is estimated: its probabilities need not "
+            "be right within other groups."
+            for name in info.data.get("estimated", ())
+            if any(name in names for names in spelled)
         )
-        spelled = tuple(tuple(protected[column_key(n)] for n in names) for names in intersections)
         if any(len(names) < 2 for names in spelled):
             raise ValueError('Each needs two or more columns, as in [["sex", "region"]].')
         if len(set(map(frozenset, spelled))) < len(spelled):
@@ -186,24 +270,33 @@ class Audit(Origin):
                 "There is nothing to audit. Add a model table to fit clusters, an existing table "
                 "for your own segmentation, or both."
             )
+        if existing and existing.label and _among(info.data.get("strata", ()), [existing.label]):
+            raise ValueError(
+                "The label is also in strata, where no gap could show. Remove it there."
+            )
         return existing
 
     @field_validator("recode")
     @classmethod
     def _of_audited(cls, recode: dict[str, Recode], info: ValidationInfo) -> dict[str, Recode]:
         distinct(tuple(recode))
-        if not {"features", "categorical", "protected", "existing"} <= info.data.keys():
+        if not {"features", "categorical", "protected", "strata", "existing"} <= info.data.keys():
             return recode
         features, existing = info.data["features"], info.data["existing"]
         label = [existing.label] if existing and existing.label else []
         audited = [*features, *info.data["categorical"], *info.data["protected"], *label]
+        audited += info.data["strata"]
         problems = []
         for name, rule in recode.items():
             is_feature = bool(_among([name], features))
             if not _among([name], audited):
                 advice = suggestion(name, audited) or "Remove it."
-                problems.append(f"{name!r} is not a feature, protected or the label. {advice}")
-            if is_feature and rule.bands:
+                problems.append(
+                    f"{name!r} is not a feature, protected, a stratum or the label. {advice}"
+                )
+            if _among([name], info.data.get("estimated", ())):
+                problems.append(f"{name!r} is estimated, so it has no values to change.")
+            if is_feature and rule.bands and not _among([name], info.data["strata"]):
                 problems.append(
                     f"{name!r} is a feature, so it cannot be cut into bands. Make it categorical."
                 )

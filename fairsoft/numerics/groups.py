@@ -1,13 +1,15 @@
 """Protected attributes as integer codes, and their intersections."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self, TypeVar
 
 import numpy as np
 
 from fairsoft.errors import InputError
-from fairsoft.limits import MAX_GROUPS
+from fairsoft.limits import MAX_GROUPS, MAX_STRATA
 from fairsoft.numerics.blocks import Bools, Floats, Ints
 
 UNKNOWN = -1
@@ -21,6 +23,8 @@ class Attribute:
     name: str
     groups: tuple[str, ...]
     codes: Ints  # (records,) positions in `groups`, or UNKNOWN
+    # (records, groups) if groups are estimated, with zeros where unknown. Codes are the likeliest.
+    probabilities: Floats | None = None
 
     def __post_init__(self) -> None:
         if len(self.groups) > MAX_GROUPS:
@@ -38,6 +42,30 @@ class Attribute:
     @property
     def n_unknown(self) -> int:
         return len(self.codes) - int(self.counts.sum())
+
+    def subset(self, kept: Bools | Ints) -> Self:
+        """Without the groups that have no record among those kept."""
+        codes = self.codes[kept]
+        if self.probabilities is not None:
+            return type(self)(self.name, self.groups, codes, self.probabilities[kept])
+        remains = np.bincount(codes + 1, minlength=len(self.groups) + 1)[1:] > 0
+        groups = tuple(itertools.compress(self.groups, remains))
+        new_codes = np.append(remains.cumsum() - 1, UNKNOWN).astype(codes.dtype)
+        return type(self)(self.name, groups, new_codes[codes])
+
+
+class Strata(Attribute):
+    """Each record's stratum, within which groups are compared. None is unknown."""
+
+    def __post_init__(self) -> None:
+        if len(self.groups) > MAX_STRATA:
+            raise InputError(
+                f"There are {len(self.groups):,} strata of {self.name}; the limit is "
+                f"{MAX_STRATA:,}. Merge values, cut numbers into bands, or list fewer columns."
+            )
+
+
+Crossable = TypeVar("Crossable", bound=Attribute)
 
 
 def judged_groups(sizes: Ints | Floats, min_group_size: int) -> Bools:
@@ -66,16 +94,20 @@ def combinations(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
     return distinct, place
 
 
-def intersect(attributes: Sequence[Attribute]) -> Attribute:
+def intersect(attributes: Sequence[Crossable]) -> Crossable:
     """One group for each combination that occurs. Unknown in one attribute is unknown here."""
     distinct, place = combinations([attribute.codes for attribute in attributes])
     known = (distinct != UNKNOWN).all(axis=1)
     groups = tuple(
-        CROSS.join(_unmistakable(a.groups[code]) for a, code in zip(attributes, row, strict=True))
+        crossed(a.groups[code] for a, code in zip(attributes, row, strict=True))
         for row in distinct[known]
     )
     codes = np.where(known, np.cumsum(known) - 1, UNKNOWN).astype(np.int32)[place]
-    return Attribute(CROSS.join(attribute.name for attribute in attributes), groups, codes)
+    return type(attributes[0])(CROSS.join(each.name for each in attributes), groups, codes)
+
+
+def crossed(groups: Iterable[str]) -> str:
+    return CROSS.join(map(_unmistakable, groups))
 
 
 def _unmistakable(group: str) -> str:

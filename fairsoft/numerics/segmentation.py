@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import entr
 
-from fairsoft.numerics.blocks import Floats, Ints, map_chunks
+from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Segmentation:
     def n_clusters(self) -> int:
         return len(self.names)
 
+    def subset(self, kept: Bools | Ints) -> Self:
+        return type(self)(
+            self.names, self.responsibilities[kept], self.labels[kept], self.uncertainty[kept]
+        )
+
     def reordered(self, order: Ints) -> Self:
         """The old cluster `order[k]`, with its name, as cluster k."""
         if np.array_equal(order, np.arange(self.n_clusters)):
@@ -50,11 +55,13 @@ def numbered_names(n_clusters: int) -> tuple[str, ...]:
     return tuple(f"cluster {cluster}" for cluster in range(n_clusters))
 
 
-def crosstab(first: Ints, second: Ints, shape: tuple[int, int]) -> Floats:
+def crosstab(
+    first: Ints, second: Ints, shape: tuple[int, int], weights: Floats | None = None
+) -> Floats:
     """Records under each pair of labels. Those with a label of -1 are left out."""
     n_first, n_second = shape[0] + 1, shape[1] + 1
     slots = (first.astype(np.int32) + 1) * n_second + second + 1
-    counts = np.bincount(slots, minlength=n_first * n_second)
+    counts = np.bincount(slots, weights, minlength=n_first * n_second)
     return counts.reshape(n_first, n_second)[1:, 1:].astype(np.float64)
 
 

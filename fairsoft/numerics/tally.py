@@ -4,17 +4,20 @@ Tallies add: that of a table is the sum of its parts'. So it makes no difference
 one from records, or a database from a GROUP BY.
 """
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csc_array
 
+from fairsoft.errors import InputError
+from fairsoft.limits import MAX_STRATUM_CELLS
 from fairsoft.numerics.blocks import Floats, Ints, sum_chunks
 from fairsoft.numerics.encoding import Levels
-from fairsoft.numerics.groups import UNKNOWN, Attribute
+from fairsoft.numerics.groups import UNKNOWN, Attribute, Strata
 from fairsoft.numerics.segmentation import Segmentation
 
 
@@ -88,27 +91,90 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class GroupSums:
-    """One attribute's part of a tally.
+class Sums:
+    """Of y, a record's responsibility or its label as 0 or 1, and of its sampling weight w.
 
-    Arrays have a row for each group, and a last one, at `UNKNOWN`, for records of unknown group.
+    Each is (layers, groups + 1, clusters), with records of unknown group last, at `UNKNOWN`. A
+    layer is a stratum. If groups are estimated it is a second group, and a record counts with the
+    product of its two probabilities. Either way, the layers add up to the groups' totals.
     """
+
+    plain: Floats  # y
+    mass: Floats  # w y
+    heavy: Floats  # w² y
+    squares: Floats  # w² y²
+
+    def each(self, change: Callable[[Floats], Floats]) -> Self:
+        """An array that stands for several, as it does without weights, is changed once."""
+        distinct = {id(array): array for array in vars(self).values()}
+        changed = {key: change(array) for key, array in distinct.items()}
+        return type(self)(*(changed[id(array)] for array in vars(self).values()))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(operator.add, vars(self).values(), vars(other).values()))
+
+    def __getitem__(self, index: Any) -> Self:
+        return self.each(operator.itemgetter(index))
+
+    @property
+    def known(self) -> Self:
+        return self[:, :UNKNOWN]
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    """One attribute's part of a tally."""
 
     attribute: str
     groups: tuple[str, ...]
-    counts: Floats  # (groups + 1, clusters) records under each label
-    mass: Floats  # (groups + 1, clusters) their responsibilities
-    squares: Floats  # (groups + 1, clusters) their squared responsibilities
+    soft: Sums  # by responsibility
+    hard: Sums  # by label
     features: Moments  # (groups + 1, features)
+    strata: tuple[str, ...] = ()
+    is_estimated: bool = False
+
+    @classmethod
+    def of(
+        cls, attribute: Attribute, strata: Strata | None, soft: Sums, hard: Sums, features: Moments
+    ) -> Self:
+        """From the sums of each row, (rows, clusters). A row is a record, or several alike."""
+        n_groups, is_estimated = len(attribute.groups), attribute.probabilities is not None
+        n_layers = n_groups if is_estimated else len(strata.groups) if strata else 1
+        shape = n_layers, n_groups + 1, soft.mass.shape[1]
+        if strata and math.prod(shape) > MAX_STRATUM_CELLS:
+            raise InputError(
+                f"{n_layers:,} strata times {n_groups} groups of {attribute.name} times {shape[2]} "
+                f"clusters is past the limit of {MAX_STRATUM_CELLS:,}. Use fewer strata or groups."
+            )
+        if attribute.probabilities is not None:
+            layers = attribute.probabilities.T + (attribute.codes == UNKNOWN) / n_layers
+            parts = (layers[:, None] * shares_of_groups(attribute)).reshape(-1, len(layers.T))
+        else:
+            slots = attribute.codes % shape[1] + (strata.codes * shape[1] if strata else 0)
+            parts = memberships(slots, n_layers * shape[1] - 1)
+        soft, hard = (
+            sums.each(lambda rows: (parts @ rows).reshape(shape)) for sums in (soft, hard)
+        )
+        names = strata.groups if strata else ()
+        return cls(attribute.name, attribute.groups, soft, hard, features, names, is_estimated)
 
     def __add__(self, other: Self) -> Self:
-        return replace(
-            self,
-            counts=self.counts + other.counts,
-            mass=self.mass + other.mass,
-            squares=self.squares + other.squares,
-            features=self.features + other.features,
-        )
+        soft, hard = self.soft + other.soft, self.hard + other.hard
+        return replace(self, soft=soft, hard=hard, features=self.features + other.features)
+
+    @property
+    def counts(self) -> Floats:
+        """Records under each label, (groups + 1, clusters).
+
+        Estimated groups have their expected numbers, rounded so that clusters keep their sizes.
+        """
+        running = self.hard.plain.sum(axis=0).cumsum(axis=0).round()
+        return np.asarray(np.diff(running, axis=0, prepend=0))
+
+    @property
+    def mass(self) -> Floats:
+        """Their weighted responsibilities, (groups + 1, clusters)."""
+        return np.asarray(self.soft.mass.sum(axis=0))
 
     @property
     def sizes(self) -> Ints:
@@ -120,8 +186,7 @@ class GroupSums:
         return int(self.counts[UNKNOWN].sum())
 
     def reordered(self, order: Ints) -> Self:
-        counts, mass, squares = (each[:, order] for each in (self.counts, self.mass, self.squares))
-        return replace(self, counts=counts, mass=mass, squares=squares)
+        return replace(self, soft=self.soft[..., order], hard=self.hard[..., order])
 
 
 @dataclass(frozen=True)
@@ -140,25 +205,42 @@ class Tally:
         attributes: Sequence[Attribute],
         features: Floats | None = None,
         levels: Levels | None = None,
+        *,
+        weights: Floats | None = None,
+        counts: Floats | None = None,
+        strata: Strata | None = None,
     ) -> Self:
-        """`features` is (records, features), with NaN for missing, as in `Features`."""
+        """`features` is (records, features), with NaN for missing, as in `Features`.
+
+        A row has a sampling weight, with a mean of 1, or stands for its count of records.
+        """
         n_records, n_clusters = segmentation.responsibilities.shape
         values = np.empty((n_records, 0)) if features is None else features
         named = levels or (None,) * values.shape[1]
         origin = np.nan_to_num([column[np.isnan(column).argmin()] for column in values.T])
+        amounts = counts if weights is None else weights
 
         def add_up(rows: slice) -> tuple[Self]:
             table = segmentation.responsibilities[rows].astype(np.float64)
-            placed = np.eye(n_clusters)[segmentation.labels[rows]], table, table**2
+            amount = np.ones(len(table)) if amounts is None else amounts[rows]
+
+            def sums_of(y: Floats) -> Sums:
+                mass = amount[:, None] * y
+                if weights is None:
+                    return Sums(mass, mass, mass, mass * y)
+                return Sums(y, mass, amount[:, None] * mass, mass**2)
+
+            soft, hard = sums_of(table), sums_of(np.eye(n_clusters)[segmentation.labels[rows]])
+            own_strata = strata and replace(strata, codes=strata.codes[rows])
 
             def by_group(attribute: Attribute) -> GroupSums:
-                codes, n_groups = attribute.codes[rows], len(attribute.groups)
-                counts, mass, squares = (sum_by_group(each, codes, n_groups) for each in placed)
-                moments = Moments.of(values[rows], named, origin, memberships(codes, n_groups))
-                return GroupSums(attribute.name, attribute.groups, counts, mass, squares, moments)
+                chances = None if attribute.probabilities is None else attribute.probabilities[rows]
+                own = replace(attribute, codes=attribute.codes[rows], probabilities=chances)
+                moments = Moments.of(values[rows], named, origin, shares_of_groups(own, amount))
+                return GroupSums.of(own, own_strata, soft, hard, moments)
 
-            profile = Moments.of(values[rows], named, origin, table.T)
-            entropy = float(segmentation.uncertainty[rows].sum(dtype=np.float64))
+            profile = Moments.of(values[rows], named, origin, soft.mass.T)
+            entropy = float(amount @ segmentation.uncertainty[rows])
             return (cls(segmentation.names, tuple(map(by_group, attributes)), profile, entropy),)
 
         tally: Self = sum_chunks(add_up, n_records)[0]
@@ -194,19 +276,18 @@ class Tally:
         )
 
 
-def sum_by_group(values: Floats, codes: Ints, n_groups: int) -> Floats:
-    """(rows, columns) summed to (groups + 1, columns), with the rows of unknown group last."""
-    slots = np.where(codes == UNKNOWN, n_groups, codes).astype(np.intp)
-    sums = np.empty((n_groups + 1, values.shape[1]))
-    for total, column in zip(sums.T, values.T, strict=True):
-        total[:] = np.bincount(slots, column, n_groups + 1)
-    return sums
+def shares_of_groups(attribute: Attribute, amounts: Floats | float = 1.0) -> Floats | csc_array:
+    """How much of each row is in each group, (groups + 1, rows), with unknown groups last."""
+    if attribute.probabilities is None:
+        return memberships(attribute.codes, len(attribute.groups), amounts)
+    return np.vstack([attribute.probabilities.T, attribute.codes == UNKNOWN]) * amounts
 
 
-def memberships(codes: Ints, n_groups: int) -> csc_array:
-    """1 where a row is in a group, (groups + 1, rows), with the rows of unknown group last."""
+def memberships(codes: Ints, n_groups: int, amounts: Floats | float = 1.0) -> csc_array:
+    """As `shares_of_groups`, for groups that are known."""
     slots, n_rows = np.where(codes == UNKNOWN, n_groups, codes), len(codes)
-    return csc_array((np.ones(n_rows), slots, np.arange(n_rows + 1)), shape=(n_groups + 1, n_rows))
+    entries = np.ones(n_rows) * amounts, slots, np.arange(n_rows + 1)
+    return csc_array(entries, shape=(n_groups + 1, n_rows))
 
 
 def sum_by_level(parts: Floats | csc_array, values: Floats, levels: Levels) -> Floats:

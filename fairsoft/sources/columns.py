@@ -8,22 +8,31 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import polars as pl
 
 from fairsoft.config import ReadOptions, Recode
 from fairsoft.errors import InputError
-from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS, MAX_LEVELS
+from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS, MAX_LEVELS, MAX_STRATA
 from fairsoft.numerics.blocks import Bools, Floats, Ints
-from fairsoft.numerics.groups import UNKNOWN
+from fairsoft.numerics.groups import UNKNOWN, Attribute
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.sources.relation import Column
 from fairsoft.text import counted
 
-Role = Literal["key", "feature", "category", "protected", "label", "probability"]
-MOST_VALUES = {"category": MAX_LEVELS, "protected": MAX_GROUPS, "label": MAX_CLUSTERS}
+# Besides a segment's probability, there is an estimated group's: its "estimate".
+NumberRole = Literal["feature", "probability", "estimate", "weight", "count"]
+Role = Literal["key", "category", "protected", "stratum", "label"] | NumberRole
+MOST_VALUES = {
+    "category": MAX_LEVELS,
+    "protected": MAX_GROUPS,
+    "stratum": MAX_STRATA,
+    "label": MAX_CLUSTERS,
+}
+# A weight's square, and the sum of all counts, must be numbers that every database can hold.
+AMOUNTS = {"weight": (1e-60, 1e60), "count": (1, 1e12)}
 # Past this many spellings for each value that is allowed, merging them cannot help.
 SPELLINGS_PER_VALUE = 20
 
@@ -97,7 +106,7 @@ class Field:
 
     @property
     def is_number(self) -> bool:
-        return self.role in ("feature", "probability") or bool(self.recode.bands)
+        return self.role in get_args(NumberRole) or bool(self.recode.bands)
 
     @property
     def is_double(self) -> bool:
@@ -157,6 +166,10 @@ class Rows:
     def describe(self, chosen: Bools) -> str:
         where = "" if self.keys is None else f" (keys {examples(self.keys.filter(chosen))})"
         return counted(self.count(chosen)) + where
+
+    def subset(self, kept: Bools) -> "Rows":
+        keys = None if self.keys is None else self.keys.filter(kept)
+        return Rows(keys, None if self.counts is None else self.counts[kept])
 
 
 def to_numbers(values: pl.Series, field: Field, rows: Rows) -> pl.Series:
@@ -349,14 +362,46 @@ def from_labels(labels: Categories, field: Field, rows: Rows) -> Segmentation:
 
 def from_probabilities(table: Floats, names: tuple[str, ...], rows: Rows) -> Segmentation:
     """`table` is (rows, segments), with NaN where a value is missing. It is overwritten."""
-    is_valid = table.min(axis=1) >= -NOISE
-    with np.errstate(invalid="ignore", over="ignore"):
-        totals = table.clip(min=0, out=table).sum(axis=1)
-    check_probabilities(is_valid & (np.abs(totals - 1) <= tolerance(len(names))), names, rows)
+    is_valid, totals = _checked_totals(table)
+    check_probabilities(is_valid, names, rows)
     # Before rescaling and rounding, which could tie two that differ.
     labels = table.argmax(axis=1).astype(np.int16)
     table /= totals[:, None]
     return replace(Segmentation.of_probabilities(names, table.astype(np.float32)), labels=labels)
+
+
+def from_estimates(table: Floats, name: str, columns: dict[str, str], rows: Rows) -> Attribute:
+    """`table` is (rows, groups), and `columns` each group's. An empty row's group is unknown."""
+    is_unknown = ~np.isfinite(table).any(axis=1)
+    is_valid, totals = _checked_totals(table)
+    check_probabilities(is_valid | is_unknown, tuple(columns.values()), rows, "group")
+    table[is_unknown], totals[is_unknown] = 0, 1
+    codes = np.where(is_unknown, UNKNOWN, table.argmax(axis=1)).astype(np.int32)
+    return Attribute(name, tuple(columns), codes, table / totals[:, None])
+
+
+def _checked_totals(table: Floats) -> tuple[Bools, Floats]:
+    """Whether each row holds probabilities, and its sum once noise below 0 is gone from it."""
+    is_valid = table.min(axis=1) >= -NOISE
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = table.clip(min=0, out=table).sum(axis=1)
+    return is_valid & (np.abs(totals - 1) <= tolerance(table.shape[1])), totals
+
+
+def check_amounts(amounts: Floats, field: Field, rows: Rows) -> None:
+    """Weights or counts, with NaN where one is missing."""
+    least, most = AMOUNTS[field.role]
+    is_valid = (amounts == 0) | ((amounts >= least) & (amounts <= most))
+    if field.role == "count":
+        is_valid &= amounts == amounts.round()
+    if not is_valid.all():
+        kind = "a whole number" if field.role == "count" else "a number"
+        other = " For sampling weights, use weight." if field.role == "count" else ""
+        raise InputError(
+            f"The {field.role} {field.name!r} is missing, negative or out of range in "
+            f"{rows.describe(~is_valid)}. Each must be 0, or {kind} from {least:g} to "
+            f"{most:g}.{other}"
+        )
 
 
 def tolerance(n_segments: int) -> float:
@@ -364,11 +409,13 @@ def tolerance(n_segments: int) -> float:
     return min(ROUNDING * n_segments, LARGEST_GAP) + NOISE
 
 
-def check_probabilities(is_valid: Bools, names: tuple[str, ...], rows: Rows) -> None:
+def check_probabilities(
+    is_valid: Bools, names: tuple[str, ...], rows: Rows, of: str = "segment"
+) -> None:
     if not is_valid.all():
         raise InputError(
             f"The probabilities {list(names)} are missing, negative or do not sum to 1 in "
-            f"{rows.describe(~is_valid)}. List a column for every segment, as fractions and not "
+            f"{rows.describe(~is_valid)}. List a column for every {of}, as fractions and not "
             "percentages."
         )
 

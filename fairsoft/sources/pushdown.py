@@ -1,8 +1,9 @@
 """The tally of an existing segmentation, from one GROUP BY in its source.
 
 Records are grouped by their raw values into cells, and the cells are then read as records would be,
-each standing for its count. Typed numbers would make a cell of every record, so features and
-probabilities are summed, and a column that is cut into bands is first moved to its band's edge.
+each standing for its count. Typed numbers would make a cell of every record, so features, weights
+and probabilities are summed, and a column that is cut into bands is first moved to its band's edge.
+Of a weight, or of estimated groups, the cell holds a stand-in that is valid where the records' are.
 """
 
 import hashlib
@@ -10,7 +11,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from itertools import pairwise, product
 
@@ -19,16 +20,9 @@ import numpy as np
 from fairsoft.config import Config, file_format
 from fairsoft.errors import noting
 from fairsoft.numerics.blocks import Floats, Ints
-from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.tally import (
-    GroupSums,
-    Moments,
-    Tally,
-    memberships,
-    sum_by_group,
-    sum_by_level,
-)
-from fairsoft.sources.columns import NOISE, Field, Rows, check_probabilities, tolerance
+from fairsoft.numerics.groups import Attribute, Strata
+from fairsoft.numerics.tally import GroupSums, Moments, Sums, Tally, shares_of_groups, sum_by_level
+from fairsoft.sources.columns import AMOUNTS, NOISE, Field, Rows, check_probabilities, tolerance
 from fairsoft.sources.records import Census, Reading, read_records
 from fairsoft.sources.relation import Relation
 from fairsoft.warehouse.connection import Batches
@@ -49,7 +43,8 @@ Term = str | Floats
 def read_tally(config: Config, name: str, as_of: date) -> Census:
     """As `read_records(...).census()`, except that the key is not read."""
     audit = config.audit(name)
-    if audit.file and audit.features and file_format(audit.file) != "parquet":
+    has_numbers = audit.features or audit.weight or audit.count or audit.estimated
+    if audit.file and has_numbers and file_format(audit.file) != "parquet":
         # Such numbers are text, of which nothing can be summed, and may end in a row of totals.
         keyless = {name: audit.model_copy(update={"key": None})}
         return read_records(config.model_copy(update={"audits": keyless}), name, as_of).census()
@@ -59,10 +54,10 @@ def read_tally(config: Config, name: str, as_of: date) -> Census:
         cells = Cells(relation, reading)
     features = cells.features()
     attributes = reading.attributes()
-    placed = cells.placed()
+    strata, placed = reading.strata(), cells.placed()
     reading.refuse_problems()
     assert placed
-    tally = cells.tally(*placed, attributes, features)
+    tally = cells.tally(*placed, attributes, strata, features)
     return Census(tally, audit.feature_names, 0, tuple(reading.notes), _fingerprint(tally))
 
 
@@ -86,27 +81,63 @@ class Cells:
             field: (f"known_{place}", f"offset_{place}", f"square_{place}")
             for place, field in enumerate(features)
         }
-
         terms = _probability_terms(chances, self.shares)
         for field, names in self.powers.items():
             terms |= zip(names, _feature_terms(field, self.origins[field]), strict=True)
-        powers = [name for names in self.powers.values() for name in names]
-        products = [(), *((name,) for name in terms), *product(self.shares, powers)]
-        products += [(share, share) for share in self.shares]
+        keys = {field: _key(field) for field in raw}
 
-        keys = [*map(_key, raw), *([(_label(chances), "{}")] if chances else [])]
-        others = reading.fetch(_group_by(relation, keys, terms, products), raw)
-        self.labels = others.pop(0).to_numpy() if chances else None
+        self.estimates: dict[str, list[str]] = {}  # the terms of each attribute's groups
+        for attribute in reading.audit.estimated:
+            own = reading.estimates(attribute)
+            if own and all(field.is_double for field in own):
+                groups = [f"group_{len(terms) + place}" for place in range(len(own))]
+                terms |= {name: _probability_terms(own, groups)[name] for name in groups}
+                keys |= {field: (_estimate_key(own, field), "{}") for field in own}
+                self.estimates[attribute] = groups
+        summed = [field for field in reading.having("weight", "count") if field.is_double]
+        for field in summed:
+            keys[field], terms["amount"] = (_amount_key(field), "{}"), _amount(field)
+        self.count: tuple[Term, ...] = ("amount",) if summed and reading.audit.count else ()
+        self.weight: tuple[Term, ...] = ("amount",) if summed and reading.audit.weight else ()
+
+        products = self._products()
+        selection = [*keys.values(), *([(_label(chances), "{}")] if chances else [])]
+        others = reading.fetch(_group_by(relation, selection, terms, products), raw)
+        labels = others.pop(0).to_numpy() if chances else None
+        reading.rows = Rows(counts=others[0].to_numpy().astype(np.int64))
+        amounts, is_kept = reading.amounts()
+        self.labels = None if labels is None else labels[is_kept]
         self.sums = {
-            names: sums.fill_null(0).to_numpy()
+            names: sums.fill_null(0).to_numpy()[is_kept]
             for names, sums in zip(products, others, strict=True)
         }
-        reading.rows = Rows(counts=self.sums[()].astype(np.int64))
+        if amounts is not None and reading.audit.count:
+            self.count += (amounts,)
+        elif amounts is not None:
+            self.weight += (amounts * self.total().sum() / self.total(*self.weight, amounts).sum(),)
+        reading.rows = Rows(counts=self.total().astype(np.int64))
+
+    def _products(self) -> list[tuple[str, ...]]:
+        """Those that `tally` takes, after the count of rows."""
+        weight, shares = self.weight, [(), *((share,) for share in self.shares)]
+        groups = [(name,) for names in self.estimates.values() for name in names]
+        pairs = [pair for names in self.estimates.values() for pair in product(names, repeat=2)]
+        placings = [(*weight * power, *share) for power in range(3) for share in shares]
+        placings += [(*weight, *share) * 2 for share in shares]
+        powers = [(), *((name,) for names in self.powers.values() for name in names)]
+        products = [
+            *(pair + placing for pair, placing in product([(), *pairs], placings)),
+            *(weight + part + power for part, power in product(shares + groups, powers)),
+            *((known,) for known, _, _ in self.powers.values()),
+            *([(*weight, "entropy")] if self.shares else []),
+        ]
+        return list(dict.fromkeys([(), *(_names(self.count + each) for each in products)]))
 
     def total(self, *terms: Term) -> Floats:
         """The product of the terms, summed over each cell's records. Of no terms, their count."""
+        terms += self.count
         shared = [term for term in terms if not isinstance(term, str)]
-        return math.prod(shared, start=self.sums[tuple(t for t in terms if isinstance(t, str))])
+        return math.prod(shared, start=self.sums[_names(terms)])
 
     def features(self) -> list[tuple[float, Sequence[Term]]]:
         """Each feature's origin, and its offset from that to the powers 0, 1 and 2."""
@@ -144,23 +175,26 @@ class Cells:
         shares: Sequence[Term],
         entropy: Term,
         attributes: Sequence[Attribute],
+        strata: Strata | None,
         features: list[tuple[float, Sequence[Term]]],
     ) -> Tally:
+        weight, levels = self.weight, self.reading.levels()
+        origin = np.array([origin for origin, _ in features])
+
         def table(columns: list[Floats]) -> Floats:
             return np.reshape(columns, (len(columns), len(labels))).T
 
-        def moments(*weight: Term) -> list[Floats]:
-            """For each power, (cells, features)."""
-            return [table([self.total(*weight, f[n]) for _, f in features]) for n in range(3)]
+        def sums_of(placing: Sequence[Term], *terms: Term) -> Sums:
+            """Each (cells, segments)."""
 
-        origin = np.array([origin for origin, _ in features])
-        counts = np.eye(len(names))[labels] * self.total()[:, None]
-        mass = table([self.total(share) for share in shares])
-        squares = table([self.total(share, share) for share in shares])
-        by_cell = [counts, mass, squares, *moments()]
+            def totals(*factors: Term, power: int = 1) -> Floats:
+                return table([self.total(*terms, *factors, *[y] * power) for y in placing])
+
+            return Sums(
+                totals(), totals(*weight), totals(*weight * 2), totals(*weight * 2, power=2)
+            )
 
         # A category is grouped by, so its offset is the same throughout a cell.
-        levels = self.reading.levels()
         unused = np.zeros(len(labels))
         codes = table(
             [
@@ -169,20 +203,40 @@ class Cells:
             ]
         )
 
-        def by_group(attribute: Attribute) -> GroupSums:
-            sums = [sum_by_group(each, attribute.codes, len(attribute.groups)) for each in by_cell]
-            counts, mass, squares, known, offsets, squared = sums
-            parts = memberships(attribute.codes, len(attribute.groups)) * self.total()
-            by_level = sum_by_level(parts, codes, levels)
-            features = Moments(origin, levels, mass.sum(axis=1), known, offsets, squared, by_level)
-            return GroupSums(attribute.name, attribute.groups, counts, mass, squares, features)
+        def moments(parts: Sequence[Term]) -> Moments:
+            mass = np.array([self.total(*weight, part) for part in parts])
+            known, offsets, squares = (
+                np.reshape(
+                    [self.total(*weight, part, f[n]).sum() for part in parts for _, f in features],
+                    (len(parts), len(features)),
+                )
+                for n in range(3)
+            )
+            by_level = sum_by_level(mass, codes, levels)
+            return Moments(origin, levels, mass.sum(axis=1), known, offsets, squares, by_level)
 
-        by_segment = np.array([[each.sum(axis=0) for each in moments(share)] for share in shares])
-        known, offsets, squared = by_segment.swapaxes(0, 1)
-        by_level = sum_by_level(mass.T, codes, levels)
-        profile = Moments(origin, levels, mass.sum(axis=0), known, offsets, squared, by_level)
-        total_entropy = float(self.total(entropy).sum())
-        return Tally(names, tuple(map(by_group, attributes)), profile, total_entropy)
+        placings = shares, list(np.eye(len(names))[:, labels])
+
+        def by_group(attribute: Attribute) -> GroupSums:
+            parts = shares_of_groups(attribute)
+            groups: list[Term] = list(parts if isinstance(parts, np.ndarray) else parts.toarray())
+            estimates = self.estimates.get(attribute.name, [])
+            groups[: len(estimates)] = estimates
+            soft, hard = map(sums_of, placings)
+            sums = GroupSums.of(attribute, strata, soft, hard, moments(groups))
+            # The stand-ins have placed the records of unknown group. The others were summed.
+            for own, placing in zip((sums.soft, sums.hard), placings, strict=True):
+                for (g, first), (h, second) in product(enumerate(estimates), repeat=2):
+                    for name, cells in vars(sums_of(placing, first, second)).items():
+                        getattr(own, name)[g, h] = cells.sum(axis=0)
+            return sums
+
+        total_entropy = float(self.total(*weight, entropy).sum())
+        return Tally(names, tuple(map(by_group, attributes)), moments(shares), total_entropy)
+
+
+def _names(terms: Iterable[Term]) -> tuple[str, ...]:
+    return tuple(sorted(term for term in terms if isinstance(term, str)))
 
 
 def _probe(relation: Relation, raw: list[Field], features: list[Field]) -> dict[Field, float]:
@@ -263,10 +317,33 @@ def _probability_terms(fields: list[Field], names: list[str]) -> dict[str, str]:
     return dict(zip(names, shares, strict=True)) | {"entropy": entropy}
 
 
+def _is_invalid(probabilities: list[Field]) -> str:
+    gap = f"abs({' + '.join(map(_clipped, probabilities))} - 1)"
+    return f"coalesce({gap}, 1) > {tolerance(len(probabilities))}"
+
+
+def _estimate_key(fields: list[Field], field: Field) -> str:
+    """A stand-in: all in the first group, or -1 for what are no probabilities, or null for none."""
+    is_unknown = " and ".join(f"{_finite(each)} is null" for each in fields)
+    cases = f"when {is_unknown} then null when {_is_invalid(fields)} then -1"
+    return field.column.dialect.as_double(f"case {cases} else {int(field is fields[0])} end")
+
+
+def _amount(field: Field) -> str:
+    """Null unless it is a valid weight or count above 0."""
+    least, most = map(field.column.dialect.literal, AMOUNTS[field.role])
+    is_whole = f" and {field.sql} = round({field.sql})" if field.role == "count" else ""
+    return f"case when {field.sql} between {least} and {most}{is_whole} then {field.sql} end"
+
+
+def _amount_key(field: Field) -> str:
+    sign = f"case when {_amount(field)} > 0 then 1 when {field.sql} = 0 then 0 else -1 end"
+    return field.column.dialect.as_double(sign)
+
+
 def _label(fields: list[Field]) -> str:
     """The likeliest segment, the first of them in a tie; or -1, if these are no probabilities."""
-    gap = f"abs({' + '.join(map(_clipped, fields))} - 1)"
-    cases = [f"when coalesce({gap}, 1) > {tolerance(len(fields))} then -1"]
+    cases = [f"when {_is_invalid(fields)} then -1"]
     for place, field in enumerate(fields[:-1]):
         beats_later = " and ".join(f"{field.sql} >= {other.sql}" for other in fields[place + 1 :])
         cases.append(f"when {beats_later} then {place}")
@@ -278,7 +355,7 @@ def _fingerprint(tally: Tally) -> str:
     parts: list[object] = [tally.clusters]
     for sums in tally.attributes:
         moments = sums.features
-        values = np.append(sums.mass, moments.means**2 + moments.variances)
+        values = np.append(sums.soft.mass, moments.means**2 + moments.variances)
         values = np.append(values, moments.by_level)
         parts += [sums.groups, sums.counts.tolist(), [f"{value:.6g}" for value in values]]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

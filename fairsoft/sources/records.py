@@ -16,7 +16,7 @@ from fairsoft.config import Audit, Config
 from fairsoft.errors import InputError, noting, refusal
 from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.encoding import Features
-from fairsoft.numerics.groups import UNKNOWN, Attribute, intersect
+from fairsoft.numerics.groups import UNKNOWN, Attribute, Strata, intersect
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.numerics.tally import Tally
 from fairsoft.sources.columns import (
@@ -24,6 +24,9 @@ from fairsoft.sources.columns import (
     Field,
     Role,
     Rows,
+    check_amounts,
+    examples,
+    from_estimates,
     from_labels,
     from_probabilities,
     key_order,
@@ -33,10 +36,13 @@ from fairsoft.sources.columns import (
 )
 from fairsoft.sources.files import open_file
 from fairsoft.sources.relation import Relation, open_query, open_table
-from fairsoft.text import counted
+from fairsoft.text import counted, position_of, suggestion
 from fairsoft.warehouse.connection import Batches
 
 HASHED_ROWS = 1 << 18
+NO_STRATUM = "(missing)"
+# Up to this many strata are never too many, however few the records.
+FEW_STRATA = 50
 
 
 @dataclass(frozen=True)
@@ -65,40 +71,59 @@ class Records:
     notes: tuple[str, ...]  # what reading changed, such as spellings that were merged
     fields: tuple[Field, ...]  # how each column was read
     spellings: dict[str, dict[str, str]]  # for the label and each category, each text's name
+    strata: Strata | None = None
+    weights: Floats | None = None  # (records,) sampling weights, scaled to a mean of 1
+    counts: Floats | None = None  # (records,) or else, how many records each row stands for
 
     @property
     def feature_table(self) -> Features:
         return Features(self.feature_names, self.features, self.levels)
 
+    @property
+    def amounts(self) -> Floats | None:
+        """How much each row matters, if not all alike."""
+        return self.counts if self.weights is None else self.weights
+
     def complete(self) -> Self:
         """The records that a fit takes."""
-        kept, existing = self.is_complete, self.existing
-        if kept.all():
+        if self.is_complete.all():
             return self
-        if not kept.any():
+        if not self.is_complete.any():
             raise InputError(
                 f"Every record lacks a feature, so none is left. {' '.join(self.notes)}"
             )
-        if existing:
-            existing = Segmentation(
-                existing.names,
-                existing.responsibilities[kept],
-                existing.labels[kept],
-                existing.uncertainty[kept],
-            )
+        return self.subset(self.is_complete)
+
+    def subset(self, kept: Bools) -> Self:
         return replace(
             self,
             keys=self.keys.filter(kept),
             features=self.features[kept],
-            attributes=tuple(_among(attribute, kept) for attribute in self.attributes),
-            existing=existing,
-            is_complete=kept[kept],
+            attributes=tuple(attribute.subset(kept) for attribute in self.attributes),
+            existing=self.existing and self.existing.subset(kept),
+            is_complete=self.is_complete[kept],
+            strata=self.strata and self.strata.subset(kept),
+            weights=None
+            if self.weights is None
+            else self.weights[kept] / self.weights[kept].mean(),
+            counts=None if self.counts is None else self.counts[kept],
+        )
+
+    def tally(self, segmentation: Segmentation) -> Tally:
+        return Tally.of(
+            segmentation,
+            self.attributes,
+            self.features,
+            self.levels,
+            weights=self.weights,
+            counts=self.counts,
+            strata=self.strata,
         )
 
     def census(self) -> Census:
         """Without a segmentation of the user's, all records are in one segment."""
         placed = self.existing or Segmentation.of_labels(("",), np.zeros(len(self.keys), np.int16))
-        tally = Tally.of(placed, self.attributes, self.features, self.levels)
+        tally = self.tally(placed)
         return Census(tally, self.feature_names, self.n_dropped, self.notes, self.input_hash)
 
     @cached_property
@@ -106,11 +131,16 @@ class Records:
         """Of the keys and all audited values, as plain bytes that no library's version changes."""
         existing = self.existing
         names = [each.groups for each in self.attributes] + [existing.names if existing else ()]
+        names += [self.strata.groups] if self.strata else []
         names += [levels for levels in self.levels if levels is not None]
         digest = hashlib.sha256(json.dumps([self.features.shape, names]).encode())
         arrays: list[tuple[Floats | Ints, str]] = [(self.features, "<f8")]
         arrays += [(attribute.codes, "<i4") for attribute in self.attributes]
         arrays += [(existing.responsibilities, "<f4")] if existing else []
+        arrays += [(self.strata.codes, "<i4")] if self.strata else []
+        shares = self.weights, *(attribute.probabilities for attribute in self.attributes)
+        arrays += [(array, "<f4") for array in shares if array is not None]
+        arrays += [] if self.counts is None else [(self.counts, "<f8")]
 
         starts = range(0, len(self.keys), HASHED_ROWS)
         for start in starts:
@@ -131,10 +161,13 @@ def read_records(config: Config, name: str, as_of: date) -> Records:
     with reading.open(config, as_of) as relation:
         reading.fetch(relation.batches([field.sql for field in reading.fields]), reading.fields)
     keys = reading.sort()
+    amounts, is_kept = reading.amounts()
+    keys = keys.filter(is_kept)
     features = reading.stacked(reading.feature, reading.having("feature", "category"))
     attributes = reading.attributes()
-    existing = reading.existing()
+    strata, existing = reading.strata(), reading.existing()
     numbers = features[:, : len(reading.having("feature"))]
+    numbers = numbers if amounts is None else np.column_stack([numbers, amounts])
     if audit.file and _is_total(int(reading.order.argmax()), numbers, attributes):
         reading.problems.append("Its last row holds totals and is not a record. Remove that row.")
     reading.refuse_problems()
@@ -150,10 +183,13 @@ def read_records(config: Config, name: str, as_of: date) -> Records:
         attributes=attributes,
         existing=existing,
         is_complete=is_complete,
-        n_dropped=int((~is_complete).sum()),
+        n_dropped=reading.rows.count(~is_complete),
         notes=tuple(reading.notes),
         fields=tuple(reading.fields),
         spellings=reading.spellings,
+        strata=strata,
+        weights=amounts / amounts.mean() if audit.weight and amounts is not None else None,
+        counts=amounts if audit.count else None,
     )
 
 
@@ -181,13 +217,17 @@ class Reading:
             "key": [audit.key],
             "feature": audit.features,
             "category": audit.categorical,
-            "protected": audit.protected,
+            "protected": [name for name in audit.protected if name not in audit.estimated],
+            "estimate": [name for groups in audit.estimated.values() for name in groups.values()],
+            "stratum": audit.strata,
+            "weight": [audit.weight],
+            "count": [audit.count],
             "label": [existing.label] if existing else [],
             "probability": existing.probabilities if existing else [],
         }
         wanted = [(name, role) for role in roles for name in roles[role] if name is not None]
         if audit.file:
-            source = open_file(audit.file, audit.read, [name for name, _ in wanted])
+            source = open_file(audit.file, audit.read, list(dict(wanted)))
         elif audit.query:
             source = open_query(config, audit.source, audit.query, as_of, audit.timezone)
         else:
@@ -248,6 +288,25 @@ class Reading:
             self.order = values.select(pl.arg_sort_by(values.columns)).to_series().to_numpy()
         return numbers
 
+    def amounts(self) -> tuple[Floats | None, Bools]:
+        """The weights or counts, and which rows remain: those with 0 are left out."""
+        is_kept = np.ones(len(self.order), dtype=bool)
+        for field in self.having("weight", "count"):
+            with noting(self.problems):
+                amounts = self._numbers(field)
+                check_amounts(amounts, field, self.rows)
+                is_kept = amounts > 0
+                if not is_kept.any():
+                    raise InputError(f"The {field.role} {field.name!r} is 0 in every row.")
+                if field.role == "weight" and (n_left_out := self.rows.count(~is_kept)):
+                    self.notes.append(f"Left out for a weight of 0: {counted(n_left_out)}.")
+                self.order, self.rows = self.order[is_kept], self.rows.subset(is_kept)
+                if field.role == "count":
+                    self.rows = replace(self.rows, counts=amounts[is_kept].astype(np.int64))
+                return amounts[is_kept], is_kept
+            self.refuse_problems()  # Without them, no other fault can be counted.
+        return None, is_kept
+
     def feature(self, field: Field) -> Floats:
         """(rows,), with NaN where a value is missing."""
         with noting(self.problems):
@@ -288,18 +347,65 @@ class Reading:
             with noting(self.problems):
                 groups = self._categories(field)
                 protected[field.name] = Attribute(field.name, groups.names, groups.codes)
-        attributes = list(protected.values())
+                self._check_named(
+                    "reference group", self.audit.reference.get(field.name), groups.names
+                )
+        for name, columns in self.audit.estimated.items():
+            with noting(self.problems):
+                self._check_named("reference group", self.audit.reference.get(name), tuple(columns))
+                if fields := self.estimates(name):
+                    table = self.stacked(self._numbers, fields)
+                    protected[name] = from_estimates(
+                        table, name, columns, replace(self.rows, keys=None)
+                    )
+        attributes = [protected[name] for name in self.audit.protected if name in protected]
         for names in self.audit.intersections:
             if protected.keys() >= set(names):
                 with noting(self.problems):
                     attributes.append(intersect([protected[name] for name in names]))
         return tuple(attributes)
 
+    def estimates(self, attribute: str) -> list[Field]:
+        """The fields of an estimated attribute's groups, if the source has all."""
+        fields, columns = (
+            {f.name: f for f in self.having("estimate")},
+            self.audit.estimated[attribute],
+        )
+        return (
+            [fields[name] for name in columns.values()]
+            if fields.keys() >= {*columns.values()}
+            else []
+        )
+
+    def strata(self) -> Strata | None:
+        """Records without a value make a stratum of their own, so that none goes unjudged."""
+        with noting(self.problems):
+            columns = []
+            for field in self.having("stratum"):
+                found = self._categories(field)
+                names = found.names + (NO_STRATUM,) * (UNKNOWN in found.codes)
+                columns.append(Strata(field.name, names, found.codes % len(names)))
+            if not columns:
+                return None
+            strata = intersect(columns) if len(columns) > 1 else columns[0]
+            n_records = self.rows.count(strata.codes != UNKNOWN)
+            if len(strata.groups) > max(n_records / 2, FEW_STRATA):
+                raise InputError(
+                    f"There are {len(strata.groups):,} strata of {strata.name} for "
+                    f"{counted(n_records)}: too many to compare groups within them. Merge values, "
+                    "cut numbers into bands, or list fewer columns."
+                )
+            return strata
+        return None
+
     def existing(self) -> Segmentation | None:
         names = self.audit.existing.probabilities if self.audit.existing else ()
         with noting(self.problems):
             for field in self.having("label"):
-                return from_labels(self._categories(field), field, self.rows)
+                labels = self._categories(field)
+                for name in self.audit.existing.favourable if self.audit.existing else ():
+                    self._check_named("favourable segment", name, labels.names)
+                return from_labels(labels, field, self.rows)
             table = self.stacked(self._numbers, self.having("probability"))
             if 0 < table.shape[1] == len(names):
                 return from_probabilities(table, names, self.rows)
@@ -319,30 +425,27 @@ class Reading:
             column[:] = read(field)
         return table
 
+    @staticmethod
+    def _check_named(role: str, name: str | None, names: tuple[str, ...]) -> None:
+        if name is not None and position_of(name, names) is None:
+            advice = (
+                suggestion(name, names) or f"It has {examples(pl.Series(names, dtype=pl.String))}."
+            )
+            raise InputError(f"The {role} {name!r} is not in the data. {advice}")
+
     def _numbers(self, field: Field) -> Floats:
         return to_numbers(self._take(field), field, self.rows).to_numpy()
 
     def _categories(self, field: Field) -> Categories:
         categories = to_categories(self._take(field), field, self.rows)
         self.notes += categories.notes
-        if field.role != "protected":
+        if field.role in ("label", "category"):
             self.spellings[field.name] = categories.name_of
         return categories
 
     def _take(self, field: Field) -> pl.Series:
         """A column is freed as it is converted, so that no values are held twice."""
         return self.values.pop(field).rechunk().gather(self.order)
-
-
-def _among(attribute: Attribute, kept: Bools) -> Attribute:
-    """Without the groups that have no record among those kept."""
-    codes = attribute.codes[kept]
-    remains = np.bincount(codes + 1, minlength=len(attribute.groups) + 1)[1:] > 0
-    groups = tuple(
-        group for group, is_left in zip(attribute.groups, remains, strict=True) if is_left
-    )
-    new_codes = np.append(remains.cumsum() - 1, UNKNOWN).astype(codes.dtype)
-    return Attribute(attribute.name, groups, new_codes[codes])
 
 
 def _is_total(record: int, features: Floats, attributes: tuple[Attribute, ...]) -> bool:

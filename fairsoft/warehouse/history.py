@@ -9,7 +9,7 @@ import polars as pl
 from fairsoft.models import MODELS
 from fairsoft.warehouse.connection import Connection
 
-ORDERED_BY = "position", "model", "attribute", "cluster", "group_name", "feature", "level"
+ORDER = "position", "model", "attribute", "stratum", "cluster", "group_name", "feature", "level"
 # A quarter: as far as drift looks back, and as much as fits in a small chart.
 MOST_NIGHTS = 90
 
@@ -31,8 +31,9 @@ NIGHTLY_CLUSTERS = """
 NIGHTLY_CELLS = """
     select
         nights.as_of, attribute, clusters.cluster_name, lineage, group_name, cells.verdict,
-        cells.n_records, population_share, rate, effective_size, balance, impact_ratio,
-        short_since, failing_since, cell_drift.measure is not null as is_alert
+        cells.n_records, cells.share, population_share, is_favourable, rate, effective_size,
+        balance, impact_ratio, short_since, failing_since,
+        cell_drift.measure is not null as is_alert
     from nights
     join fairsoft.cluster_metrics as cells using (run_id)
     join fairsoft.clusters using (run_id, model, cluster)
@@ -54,6 +55,7 @@ class StoredRun:
     clusters: pl.DataFrame
     metrics: pl.DataFrame
     cluster_metrics: pl.DataFrame
+    stratum_metrics: pl.DataFrame
     drift: pl.DataFrame
     profiles: pl.DataFrame
     level_profiles: pl.DataFrame
@@ -67,7 +69,7 @@ def read_run(connection: Connection, run_id: str) -> StoredRun:
         rows = connection.query(f"select * from fairsoft.{table} where run_id = $1", [run_id])
         keys = [
             pl.col(name).cast(pl.Enum(list(MODELS))) if name == "model" else pl.col(name)
-            for name in ORDERED_BY
+            for name in ORDER
             if name in rows.columns
         ]
         return rows.sort(keys) if keys else rows

@@ -32,7 +32,13 @@ select
     cluster_metrics.compared_with,
     cluster_metrics.hard_compared_with,
     cluster_metrics.rate,
-    cluster_metrics.effective_size
+    cluster_metrics.effective_size,
+    cluster_metrics.raw_balance,
+    cluster_metrics.raw_impact_ratio,
+    cluster_metrics.is_favourable,
+    cluster_metrics.is_waived,
+    cluster_metrics.waiver_floor,
+    cluster_metrics.waiver_until
 from fairsoft.latest_runs
 join fairsoft.cluster_metrics using (run_id);
 
@@ -56,7 +62,7 @@ comment on column fairsoft.latest_cluster_metrics.population_share is
 comment on column fairsoft.latest_cluster_metrics.mass is
     'Sum of the responsibilities of the group for the cluster.';
 comment on column fairsoft.latest_cluster_metrics.share is
-    'mass over that of all known groups in the cluster.';
+    'The part of the cluster that is of the group, among known groups.';
 comment on column fairsoft.latest_cluster_metrics.balance is
     'share over population_share, or the inverse if that is less.';
 comment on column fairsoft.latest_cluster_metrics.balance_low is
@@ -64,7 +70,7 @@ comment on column fairsoft.latest_cluster_metrics.balance_low is
 comment on column fairsoft.latest_cluster_metrics.balance_high is
     'Upper confidence bound of balance, allowing for the number of cells.';
 comment on column fairsoft.latest_cluster_metrics.impact_ratio is
-    'mass over group_size, relative to the judged group for which that is highest.';
+    'The rate at which the group is placed in the cluster, over that of compared_with.';
 comment on column fairsoft.latest_cluster_metrics.impact_ratio_low is
     'Lower confidence bound of impact_ratio, allowing for the number of cells.';
 comment on column fairsoft.latest_cluster_metrics.impact_ratio_high is
@@ -95,3 +101,14 @@ comment on column fairsoft.latest_cluster_metrics.rate is
     'How often the group is placed in the cluster: its mean responsibility.';
 comment on column fairsoft.latest_cluster_metrics.effective_size is
     'How many records with plain labels would give a rate that is as sure.';
+comment on column fairsoft.latest_cluster_metrics.raw_balance is
+    'balance before strata or the correction of estimated groups, and in an audit with weights alone, before those. Else the same as balance.';
+comment on column fairsoft.latest_cluster_metrics.raw_impact_ratio is 'impact_ratio, likewise.';
+comment on column fairsoft.latest_cluster_metrics.is_favourable is
+    'Whether the segment is favourable, so that too few of a group there counts. Nothing counts in the others. NULL if the model has no favourable segments.';
+comment on column fairsoft.latest_cluster_metrics.is_waived is
+    'Whether the cell is under a threshold, but not under the floor of its waiver. It then warns.';
+comment on column fairsoft.latest_cluster_metrics.waiver_floor is
+    'The floor of the waiver in force for the cell, if there is one.';
+comment on column fairsoft.latest_cluster_metrics.waiver_until is
+    'The last date that the waiver covers.';

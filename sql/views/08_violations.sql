@@ -27,7 +27,13 @@ select
     cluster_metrics.threshold,
     cluster_metrics.compared_with,
     coalesce(shortfalls.failing_since, shortfalls.short_since) as since,
-    coalesce(shortfalls.failing_since, shortfalls.short_since) = latest_runs.as_of as is_new
+    coalesce(shortfalls.failing_since, shortfalls.short_since) = latest_runs.as_of as is_new,
+    cluster_metrics.raw_balance,
+    cluster_metrics.raw_impact_ratio,
+    cluster_metrics.is_favourable,
+    cluster_metrics.is_waived,
+    cluster_metrics.waiver_floor,
+    cluster_metrics.waiver_until
 from fairsoft.latest_runs
 join fairsoft.cluster_metrics using (run_id)
 join fairsoft.shortfalls using (run_id, model, cluster, attribute, group_name);
@@ -53,7 +59,8 @@ comment on column fairsoft.violations.group_size is 'Records of the group in all
 comment on column fairsoft.violations.n_records is 'Records of the group with this label.';
 comment on column fairsoft.violations.mass is
     'Sum of the responsibilities of the group for the cluster.';
-comment on column fairsoft.violations.share is 'mass over that of all known groups in the cluster.';
+comment on column fairsoft.violations.share is
+    'The part of the cluster that is of the group, among known groups.';
 comment on column fairsoft.violations.population_share is
     'group_size over all records of known group.';
 comment on column fairsoft.violations.balance is
@@ -61,7 +68,7 @@ comment on column fairsoft.violations.balance is
 comment on column fairsoft.violations.balance_high is
     'Upper confidence bound of balance, allowing for the number of cells.';
 comment on column fairsoft.violations.impact_ratio is
-    'mass over group_size, relative to the judged group for which that is highest.';
+    'The rate at which the group is placed in the cluster, over that of compared_with.';
 comment on column fairsoft.violations.impact_ratio_high is
     'Upper confidence bound of impact_ratio, allowing for the number of cells.';
 comment on column fairsoft.violations.hard_balance is 'balance by label.';
@@ -78,3 +85,13 @@ comment on column fairsoft.violations.compared_with is
 comment on column fairsoft.violations.since is
     'The first date of the unbroken stretch in which the cell has had this verdict or a graver one.';
 comment on column fairsoft.violations.is_new is 'Whether since is the date of this run.';
+comment on column fairsoft.violations.raw_balance is
+    'balance before strata or the correction of estimated groups, and in an audit with weights alone, before those. Else the same as balance.';
+comment on column fairsoft.violations.raw_impact_ratio is 'impact_ratio, likewise.';
+comment on column fairsoft.violations.is_favourable is
+    'Whether the segment is favourable, so that too few of a group there counts. Nothing counts in the others. NULL if the model has no favourable segments.';
+comment on column fairsoft.violations.is_waived is
+    'Whether the cell is under a threshold, but not under the floor of its waiver. It then warns.';
+comment on column fairsoft.violations.waiver_floor is
+    'The floor of the waiver in force for the cell, if there is one.';
+comment on column fairsoft.violations.waiver_until is 'The last date that the waiver covers.';

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.stats import binom, norm
 
+from fairsoft.audit.measures import Pairing, measure
 from fairsoft.audit.verdicts import judge
 from fairsoft.config import Audit
 from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.intervals import Sums, balance_bounds, impact_bounds
 from fairsoft.numerics.segmentation import Segmentation
-from fairsoft.numerics.tally import Tally
+from fairsoft.numerics.tally import Sums, Tally
 
 N_TABLES = int(os.environ.get("FAIRSOFT_TABLES", 200))
 AUDIT = Audit(table="t", key="id", protected=("group",), existing={"label": "segment"})
@@ -50,6 +50,13 @@ def cells(table, codes):
     segments = Segmentation.of_probabilities(names, table.astype(np.float32))
     attribute = Attribute("group", tuple(map(str, range(codes.max() + 1))), codes)
     return judge(Tally.of(segments, [attribute]), AUDIT)[0].cells
+
+
+def bounds(mass, name, risk):
+    """Low and high, from each group's records under each label."""
+    pairing = Pairing.of_stratum(mass.sum(axis=1), 1, None)
+    figures = measure(Sums(*[mass[None]] * 4), pairing, risk)
+    return figures[f"{name}_low"], figures[f"{name}_high"]
 
 
 def failing_share(draw, shares, balance, n_rows):
@@ -87,13 +94,13 @@ def test_each_bound_holds_as_often_as_it_claims(sizes, base):
     sizes, risk, n_draws = np.array(sizes), 0.05, 400
     rate = base * np.linspace(0.6, 1, len(sizes))
     ratio = rate / np.average(rate, weights=sizes)
-    truths = {balance_bounds: np.minimum(ratio, 1 / ratio), impact_bounds: rate / rate.max()}
+    truths = {"balance": np.minimum(ratio, 1 / ratio), "impact_ratio": rate / rate.max()}
     misses = np.zeros((2, 2, len(sizes)))
     for inside in np.random.default_rng(0).binomial(sizes, rate, (n_draws, len(sizes))):
         mass = np.column_stack([inside, sizes - inside]).astype(float)
-        for count, (bounds_of, truth) in zip(misses, truths.items(), strict=True):
-            bounds = bounds_of(Sums(mass, mass), risk)
-            count += [bounds.low[:, 0] > truth, bounds.high[:, 0] < truth]
+        for count, (name, truth) in zip(misses, truths.items(), strict=True):
+            low, high = bounds(mass, name, risk)
+            count += [low[:, 0] > truth, high[:, 0] < truth]
     # A balance near 1 can be missed on either side of it.
     assert misses[0].max() <= binom.isf(0.01, n_draws, 2 * risk)
     assert misses[1].max() <= binom.isf(0.01, n_draws, risk)
@@ -102,9 +109,9 @@ def test_each_bound_holds_as_often_as_it_claims(sizes, base):
 def test_large_counts_give_the_textbook_interval_of_a_risk_ratio():
     mass = np.array([[12_000.0, 88_000], [44_000, 156_000]])
     error = norm.isf(0.01) * np.sqrt(0.88 / 12_000 + 0.78 / 44_000)
-    bounds = impact_bounds(Sums(mass, mass), 0.01)
+    low, high = bounds(mass, "impact_ratio", 0.01)
     expected = 0.12 / 0.22 * np.exp([-error, error])
-    assert [bounds.low[0, 0], bounds.high[0, 0]] == pytest.approx(expected, abs=2e-4)
+    assert [low[0, 0], high[0, 0]] == pytest.approx(expected, abs=2e-4)
 
 
 @pytest.mark.parametrize(("segment_size", "verdict"), [(4, "warn"), (100, "fail")])
@@ -139,12 +146,12 @@ def test_balanced_probabilities_do_not_hide_segregated_labels():
 @given(arrays(int, array_shapes(min_dims=2, max_dims=2, min_side=2), elements=st.integers(0, 99)))
 def test_bounds_hold_the_estimate_and_widen_with_confidence(counts):
     mass = np.column_stack([counts, np.ones(len(counts))])
-    sums, filled = Sums(mass, mass), mass.sum(axis=0) > 0
+    filled = mass.sum(axis=0) > 0
     rate = (mass / mass.sum(axis=1, keepdims=True))[:, filled]
     ratio = rate / (mass.sum(axis=0) / mass.sum())[filled]
     balance = np.minimum(ratio, 1) / np.maximum(ratio, 1)
-    for bounds_of, estimate in (balance_bounds, balance), (impact_bounds, rate / rate.max(axis=0)):
-        narrow, wide = bounds_of(sums, 0.05), bounds_of(sums, 0.001)
-        lows, highs = (wide.low, narrow.low), (narrow.high, wide.high)
+    for name, estimate in ("balance", balance), ("impact_ratio", rate / rate.max(axis=0)):
+        narrow, wide = bounds(mass, name, 0.05), bounds(mass, name, 0.001)
+        lows, highs = (wide[0], narrow[0]), (narrow[1], wide[1])
         chain = [*(b[:, filled] for b in lows), estimate, *(b[:, filled] for b in highs)]
         assert (np.diff(chain, axis=0, prepend=0, append=1) >= -1e-12).all()

@@ -7,8 +7,9 @@ import pytest
 from fairsoft.audit import run as steps
 from fairsoft.audit.run import Request, run_audit
 from fairsoft.errors import InputError
+from fairsoft.location import Location
 from fairsoft.settings import Settings
-from tests.audit.harness import FITTED, QUICK, night, people
+from tests.audit.harness import FITTED, QUICK, Site, night, people
 
 
 def sent(value):
@@ -93,7 +94,8 @@ def test_an_interrupted_run_is_recorded_and_stops(site, monkeypatch):
     assert site.column("select error from fairsoft.runs") == ["KeyboardInterrupt"]
 
 
-def test_a_mistyped_warehouse_is_not_created(site, tmp_path):
+def test_a_mistyped_warehouse_is_not_created(tmp_path):
+    site = Site(Location(str(tmp_path / "warehouse.duckdb")))
     assert "does not exist" in site.attempt().error
     assert not list(tmp_path.iterdir())
 

@@ -28,7 +28,7 @@ def test_the_tallies_of_two_parts_add_up_to_what_plain_masks_give(seed, cut):
     for code in 0, 1, -1:
         own = table[codes == code]
         assert sums.mass[code] == pytest.approx(own.sum(axis=0))
-        assert sums.squares[code] == pytest.approx((own**2).sum(axis=0))
+        assert sums.soft.squares[0, code] == pytest.approx((own**2).sum(axis=0))
         assert list(sums.counts[code]) == list(np.bincount(own.argmax(axis=1), minlength=3))
         means = np.nanmean(features[codes == code], axis=0)
         assert sums.features.means[code] == pytest.approx(means, abs=1e-5, rel=0)

@@ -50,6 +50,14 @@ SEGMENTS = [
 ]
 GOOD_CHANCES = [(0.33, 0.33, 0.33), (0.2, 0.4, 0.4), (1, -1e-9, 0), (1e-200, 0.1, 0.9), (0, 1, 0)]
 BAD_CHANCES = [(0, 0, 0), (1.2, -0.2, 0), (1, None, 0), ("NaN", 1, 0), (1e308, 1e308, 0)]
+AMOUNTS = [
+    ("integer", [0, 1, 1, 7], {}),
+    ("float8", [0, 1, 3, 1e9], {}),
+    ("numeric(4, 2)", [0.25, 1, 40], {}),
+    ("text", ["2", "0", "1e3"], {}),
+    ("float8", [1, 2, -1, "NaN", None, 1e300, 1e-200], {}),
+]
+NO_CHANCES = [(None, None, None), ("NaN", None, None)]
 
 
 @st.composite
@@ -63,6 +71,20 @@ def audits(draw):
 
     existing = draw(st.sampled_from([LABEL, PROBABILITIES]))
     kinds = {"sex": SEXES, "age": AGES, "x": FEATURES, "y": FEATURES[:5]}
+    keys = {"protected": ["sex", "age"], "intersections": [["sex", "age"]]}
+    if amount := draw(st.sampled_from([None, "weight", "count"])):
+        kind, values, _ = draw(st.sampled_from(AMOUNTS))
+        columns["n"], keys[amount] = (kind, some(values)), "n"
+    match draw(st.sampled_from([None, "strata", "estimated"])):
+        case "strata":
+            kinds |= {"band": AGES[:4], "region": SEXES}
+            keys["strata"] = ["band", "region"]
+        case "estimated":
+            rows = some(GOOD_CHANCES + draw(st.sampled_from([NO_CHANCES] * 4 + [BAD_CHANCES])))
+            types = "float8", "float8", draw(st.sampled_from(["float8", "float8", "text"]))
+            columns |= zip("uvw", zip(types, zip(*rows, strict=True), strict=True), strict=True)
+            keys["protected"] = ["sex", "race", "age"]
+            keys["estimated"] = {"race": {"A": "u", "B": "v", "C": "w"}}
     for name, choices in (kinds | ({"segment": SEGMENTS} if existing is LABEL else {})).items():
         kind, values, recode[name] = draw(st.sampled_from(choices))
         columns[name] = kind, some(values)
@@ -76,15 +98,17 @@ def audits(draw):
 
     cells = [[cell(kind, value) for value in values] for kind, values in columns.values()]
     rows = ", ".join(f"({', '.join(row)})" for row in zip(*cells, strict=True))
-    return COUNTED | {
-        "query": f"select * from (values {rows}) as people({', '.join(columns)})",
-        "protected": ["sex", "age"],
-        "intersections": [["sex", "age"]],
-        "features": ["x", "y"],
-        "missing_features": draw(st.sampled_from(["drop", "keep"] * 2 + ["error"])),
-        "existing": existing,
-        "recode": recode,
-    }
+    return (
+        COUNTED
+        | keys
+        | {
+            "query": f"select * from (values {rows}) as people({', '.join(columns)})",
+            "features": ["x", "y"],
+            "missing_features": draw(st.sampled_from(["drop", "keep"] * 2 + ["error"])),
+            "existing": existing,
+            "recode": recode,
+        }
+    )
 
 
 def from_records(*arguments):
@@ -105,7 +129,7 @@ def assert_same_moments(actual, expected):
 
 
 @pytest.mark.slow
-@settings(max_examples=50, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+@settings(max_examples=100, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(audits())
 def test_both_paths_give_the_same_tally_notes_and_errors(read, prepare, database, audit):
     prepare()
@@ -124,7 +148,9 @@ def test_both_paths_give_the_same_tally_notes_and_errors(read, prepare, database
     for found, wanted in zip(actual.tally.attributes, expected.tally.attributes, strict=True):
         assert (found.attribute, found.groups) == (wanted.attribute, wanted.groups)
         assert found.counts.tolist() == wanted.counts.tolist()
-        assert_alike([found.mass, found.squares], [wanted.mass, wanted.squares])
+        assert found.strata == wanted.strata
+        for own, other in (found.soft, wanted.soft), (found.hard, wanted.hard):
+            assert_alike([*vars(own).values()], [*vars(other).values()])
         assert_same_moments(found.features, wanted.features)
 
 
@@ -140,7 +166,7 @@ def test_sums_worked_by_hand(read, prepare, database):
     assert sex.groups == ("f",)
     assert sex.counts.tolist() == [[2, 1], [1, 0]]
     assert_alike(sex.mass, [[1.25, 1.75], [1, 0]])
-    assert_alike(sex.squares, [[0.8125, 1.3125], [1, 0]])
+    assert_alike(sex.soft.squares[0], [[0.8125, 1.3125], [1, 0]])
     assert_alike(census.tally.features.means, [[13.5 / 2.25], [2.5 / 0.75]])
     assert_alike(census.tally.entropy, math.log(2 * 4**0.25 * (4 / 3) ** 0.75))
 

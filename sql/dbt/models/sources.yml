@@ -40,6 +40,8 @@ sources:
         description: The newest sweep of each audit.
       - name: runs
         description: Every attempt, with trials, failures and voided runs.
+      - name: stratum_metrics
+        description: The cells of each run within each stratum.
       - name: cell_drift
         description: Each cell's change against earlier nights.
       - name: reasons

@@ -1,0 +1,141 @@
+"""One attribute's figures: which groups can be compared, and their ratios with their bounds."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fairsoft.numerics import fairness
+from fairsoft.numerics.blocks import Bools, Floats
+from fairsoft.numerics.comparisons import Comparisons, compare, matched, telling_shares
+from fairsoft.numerics.groups import UNKNOWN, judged_groups
+from fairsoft.numerics.tally import GroupSums, Sums
+
+# The correction of an estimated group magnifies any fault in its probabilities, by one over the
+# share of the truth that they tell.
+LEAST_TELLING = 0.05
+# Breaks ties between comparators in favour of the highest, even for a rate of 0.
+NUDGE = 1e-15
+
+# Each (groups, clusters), or broadcast to that. NaN is for what cannot be said.
+Figures = dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Who is compared with whom."""
+
+    judged: Bools  # (groups,)
+    comparators: Bools  # (groups, groups) those that each group's impact ratio may be relative to
+    reference: int | None
+    estimated: bool = False
+
+    @classmethod
+    def of(cls, sums: GroupSums, min_group_size: int, reference: int | None) -> Self:
+        sizes = sums.hard.plain[:, :UNKNOWN].sum(axis=2)
+        if sums.is_estimated:
+            telling = telling_shares(sums.soft.known) if sums.groups else np.zeros(0)
+            sizes = (sizes.sum(axis=0) * telling * (telling >= LEAST_TELLING))[None].round()
+        with_rest, with_each = matched(sizes)
+        can_pair = with_each >= min_group_size
+        usable = with_rest if reference is None else with_rest * can_pair[reference]
+        judged = judged_groups(usable, min_group_size)
+        comparators = _candidates(judged, reference) & (can_pair | ~judged[:, None])
+        return cls(judged, comparators, reference, sums.is_estimated)
+
+    @classmethod
+    def of_stratum(cls, sizes: Floats, min_group_size: int, reference: int | None) -> Self:
+        """Even a thin one gets its figures."""
+        judged = judged_groups(sizes, min_group_size)
+        judged = judged if judged.any() else judged_groups(sizes, 1)
+        return cls(judged, _candidates(judged, reference) & (sizes > 0), reference)
+
+
+def measure(sums: Sums, pairing: Pairing, risk: float) -> Figures:
+    """`sums` are of known groups. `compared_with` is a group's position."""
+    judged = pairing.judged
+    everyone = compare(sums, np.ones_like(judged), estimated=pairing.estimated)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        figures = _balance(everyone, risk) | _impact_ratio(everyone, pairing)
+        among = everyone if judged.all() else compare(sums, judged, estimated=pairing.estimated)
+        figures |= _impact_bounds(among, pairing, risk)
+    for name in ("balance", "impact_ratio"):
+        is_said = judged[:, None] & ~np.isnan(figures[name])
+        for bound in (f"{name}_low", f"{name}_high"):
+            figures[bound] = np.where(is_said & np.isfinite(figures[bound]), figures[bound], np.nan)
+    return figures
+
+
+def raw_figures(sums: GroupSums, pairing: Pairing) -> Figures:
+    """Before strata or the correction of estimated groups; without those, before weights."""
+    soft = sums.soft.known
+    mass = (soft.mass if sums.strata or sums.is_estimated else soft.plain).sum(axis=0)
+    tops = (
+        pairing.judged if pairing.reference is None else np.arange(len(mass)) == pairing.reference
+    )
+    return {
+        "raw_balance": fairness.balances(mass),
+        "raw_impact_ratio": fairness.impact_ratios(mass, tops),
+    }
+
+
+def _candidates(judged: Bools, reference: int | None) -> Bools:
+    own = judged if reference is None else np.arange(len(judged)) == reference
+    return np.tile(own, (len(judged), 1))
+
+
+def _balance(comparisons: Comparisons, risk: float) -> Figures:
+    """Share over population share rises with a group's rate relative to the rest's."""
+    population, ratio = comparisons.population, comparisons.with_rest
+    own = ratio.top
+    overall = population * own.estimate + (1 - population) * ratio.bottom.estimate
+    over = own.estimate / overall
+    least = 1 / (population + (1 - population) / ratio.low(risk))
+    most = 1 / (population + (1 - population) * ratio.inverse.low(risk))
+
+    # Later nights compare these as if they were plain rates of separate records.
+    level = (population * np.nan_to_num(overall)).sum(axis=0)
+    rate = np.nan_to_num(over * level).clip(0, 1)
+    variance = own.centre * (1 - own.centre) / own.size * np.nan_to_num(level / overall, nan=1) ** 2
+    size = np.where(variance > 0, rate * (1 - rate) / variance, own.size)
+    return {
+        "population_share": population,
+        "rate": rate,
+        "effective_size": np.fmax(size / (1 + np.abs(ratio.correlation)), 1),
+        "share": population * over,
+        "balance": np.minimum(over, 1 / over),
+        "balance_low": np.minimum(least, 1 / most),
+        "balance_high": np.minimum(1, np.minimum(most, 1 / least)),
+    }
+
+
+def _impact_ratio(comparisons: Comparisons, pairing: Pairing) -> Figures:
+    """The least of a rate's ratios to each comparator's."""
+    pairs = comparisons.with_each
+    top, bottom = np.broadcast_arrays(pairs.top.estimate, pairs.bottom.estimate)
+    if not top.size:
+        return dict.fromkeys(["impact_ratio", "compared_with"], top.sum(axis=1))
+    order = np.where(pairing.comparators[:, :, None], (top + NUDGE) / (bottom + NUDGE), np.nan)
+    highest = np.nan_to_num(order, nan=np.inf).argmin(axis=1, keepdims=True)
+    ratios = np.where(np.isnan(order) | (bottom == 0), np.nan, top / bottom)
+    ratio = np.take_along_axis(ratios, highest, axis=1)[:, 0]
+    return {"impact_ratio": ratio, "compared_with": np.where(ratio >= 0, highest[:, 0], np.nan)}
+
+
+def _impact_bounds(comparisons: Comparisons, pairing: Pairing, risk: float) -> Figures:
+    """Without a reference group, which rate is highest is not known.
+
+    So the lower bound must hold against every group, and the upper bound may choose any of them, at
+    the price of sharing the risk among them. The highest rate is also no less than that of the rest
+    together, which is often the sharper comparison.
+    """
+    pairs, allowed = comparisons.with_each, pairing.comparators[:, :, None]
+    is_itself = np.eye(len(allowed), dtype=bool)[:, :, None]
+    n_choices = max(pairing.judged.sum() - 1, 1) if pairing.reference is None else 1
+    lows = np.where(is_itself, 1, pairs.low(risk))
+    leads = np.where(is_itself, 1, pairs.inverse.low(risk / n_choices))
+    lead = leads.max(axis=1, where=allowed, initial=0)
+    if pairing.reference is None:
+        lead = np.maximum(lead, comparisons.with_rest.inverse.low(risk))
+    low = lows.min(axis=1, where=allowed, initial=np.inf)
+    return {"impact_ratio_low": low, "impact_ratio_high": 1 / lead}
