@@ -24,6 +24,8 @@ from fairsoft.warehouse.dialects import S3_FAULT
 
 # As text, these would only seem to have the wrong encoding.
 UNREAD_SUFFIXES = {".bz2", ".gz", ".ods", ".xls", ".xlsb", ".zip", ".zst"}
+# Of the files in a folder. Hive and Athena number their parts, and give them no suffix.
+PART_NAME = re.compile(r".*\.(parq.*|pq)|[\w-]*\d[\w-]*", re.IGNORECASE)
 
 
 @contextmanager
@@ -60,7 +62,8 @@ def open_file(
 def _matches(path: Path) -> list[Path]:
     paths = [path]
     if file_format(path) == "parquet" and path.is_dir():
-        paths = sorted(path.rglob("*.parquet")) or paths
+        names = [str(each.relative_to(path)) for each in path.rglob("*") if not each.is_dir()]
+        paths = [path / name for name in _parts(names, path)] or paths
     elif file_format(path) == "parquet" and not path.exists():
         # Brackets in the names of folders that exist are not a pattern.
         root = next(folder for folder in path.parents if folder.is_dir())
@@ -70,10 +73,24 @@ def _matches(path: Path) -> list[Path]:
             with match.open("rb") as file:
                 is_empty = not file.read(1)
         except OSError as error:
-            raise InputError(f"Cannot read {match}: {error.strerror}. Check the path.") from None
+            remedy = "Check the path."
+            if file_format(path) != "parquet" and (path.is_dir() or "*" in str(path)):
+                remedy = "Only Parquet is read in parts, as exports/*.parquet. Else use a query."
+            raise InputError(f"Cannot read {match}: {error.strerror}. {remedy}") from None
         if is_empty:
             raise InputError(f"The file {match} is empty. Export it again.")
     return paths
+
+
+def _parts(names: Collection[str], folder: Path | S3Path) -> list[str]:
+    """Writers hide their drafts and notes behind _ or a dot. `names` are paths within `folder`."""
+    if any(re.match(r"_delta_log/|\.hoodie/|metadata/.*metadata\.json$", name) for name in names):
+        raise InputError(
+            f"{folder} is a Delta, Hudi or Iceberg table, whose files hold deleted records too. "
+            "Export it as plain Parquet, or read it through a database."
+        )
+    shown = (name for name in names if not re.search(r"(^|/)[_.][^/=]*(/|$)", name))
+    return sorted(name for name in shown if PART_NAME.fullmatch(name.rpartition("/")[2]))
 
 
 def _objects(connection: Connection, path: S3Path) -> list[str]:
@@ -99,7 +116,8 @@ def _objects(connection: Connection, path: S3Path) -> list[str]:
     if root != place:
         names = list(filter(re.compile(glob_translate(place)).match, names))
     elif names != [place]:
-        names = [name for name in names if name.lower().endswith(".parquet")]
+        within = [name.removeprefix(f"{place}/") for name in names]
+        names = [f"{place}/{name}" for name in _parts(within, path)]
     if not names:
         raise InputError(f"There is no Parquet file at {path}. Check the address.")
     return [f"s3://{name}" for name in sorted(names)]
@@ -151,6 +169,12 @@ class _Span(NamedTuple):
     n_records: int
     first: int
     last: int
+
+    @property
+    def is_part(self) -> bool:
+        """Whether they stand together, as those of one export would."""
+        is_unbroken = self.last - self.first + 1 == self.n_records
+        return is_unbroken and (self.n_records > 1 or self.first == 1)
 
 
 def _open_json(
@@ -204,9 +228,13 @@ def _json_columns(
             spans[key] = _Span(span.n_records + count, span.first, max(span.last, last))
 
     n_records = sum(count for _, count, _, _ in layouts)
-    for key, other in product(audited & spans.keys(), spans):
-        early, late = sorted([spans[key], spans[other]], key=lambda span: span.first)
-        if early.last < late.first and early.n_records + late.n_records == n_records:
+    for pair in product(sorted(audited & spans.keys()), spans):
+        key, other = pair if spans[pair[1]].is_part else reversed(pair)
+        if (
+            spans[other].is_part
+            and spans[key].n_records + spans[other].n_records == n_records
+            and all({*pair} & set(map(column_key, names or ())) for names, *_ in layouts)
+        ):
             raise InputError(
                 f"Records {spans[other].first} to {spans[other].last} of {path.name} have "
                 f"{other!r} where the others have {key!r}. Give all parts the same keys."

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from itertools import islice
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Any, Literal, TextIO
 
 import polars as pl
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
@@ -22,6 +22,9 @@ from fairsoft.warehouse.connection import Connection
 
 SEARCHED_ROWS = 100
 DELIMITERS = ",;\t|"
+# More full rows than this above a header are no heading of several levels.
+MOST_HEADINGS = 3
+FULL_SHEET = 1_048_576
 BLOCK_CHARACTERS = 1 << 22
 # Past this a double no longer holds every whole number.
 LARGEST_WHOLE = 2**53
@@ -36,6 +39,7 @@ class Header:
     first_record: int  # rows above the first record
     n_wanted: int  # how many of the audit's columns it names
     n_aligned: int  # rows that are as wide as it, which is what tells the right delimiter
+    n_full_above: int = 0  # rows above it that hold as many values
 
 
 def _find_header(
@@ -61,7 +65,9 @@ def _find_header(
         places.sort(key=lambda place: filled[place] <= max(filled) / 2)
     else:
         del places[1:]
-    return max((header(rows[p], p, p + 1) for p in places), key=lambda found: found.n_wanted)
+    best = max((header(rows[p], p, p + 1) for p in places), key=lambda found: found.n_wanted)
+    *above, own = filled[: best.skipped - skip + 1]
+    return replace(best, n_full_above=sum(count >= own for count in above))
 
 
 def _require_header(header: Header, wanted: Collection[str]) -> None:
@@ -73,6 +79,11 @@ def _require_header(header: Header, wanted: Collection[str]) -> None:
             f"No header names any of the columns {list(wanted)}. Check their spelling. If the "
             "file has no header, list its columns in read.columns; else see read.skip, "
             "read.delimiter, read.encoding and read.sheet."
+        )
+    if header.n_full_above > MOST_HEADINGS:
+        raise InputError(
+            f"The header is in row {header.skipped + 1}, under rows that look like records, as if "
+            f"it was sorted with them. Move it to the top, or set read.skip to {header.skipped}."
         )
 
 
@@ -186,7 +197,7 @@ def _copy_records(block: str, rest: TextIO, delimiter: str, scratch: Path) -> in
 
     Rows of bare delimiters are emptied and not removed, so that lines keep their numbers.
     """
-    blank = re.compile(rf'\n(?:[ \t{re.escape(delimiter)}]|"")*(?=\n|\Z)')
+    blank = re.compile(rf'\n(?:[ \t\x1a{re.escape(delimiter)}]|"")*(?=\n|\Z)')
     n_lines = 0
     with scratch.open("w", encoding="utf-8", newline="\n") as copy:
         while block:
@@ -220,6 +231,11 @@ def _in_plain_words(error: InputError, path: Path) -> InputError:
     if line is None:
         return error
     place = f"Line {line[1]} of {path.name}"
+    if "Maximum line size" in str(error):
+        return InputError(
+            f"{place} starts a row of over 2 MB. Look for a quote that is not closed, or export "
+            "the file without its longest column."
+        )
     if counts := re.search(r"Columns: (\d+) Found: (\d+)", str(error)):
         amount = "many" if int(counts[2]) > int(counts[1]) else "few"
         return InputError(
@@ -245,6 +261,12 @@ def open_sheet(
             "password."
         ) from None
     rows = _cells(sheet)
+    if len(rows) == FULL_SHEET:
+        raise InputError(
+            f"The sheet {sheet.name!r} is filled to its last row, so the export was probably cut "
+            "off there. Export it as CSV or Parquet."
+        )
+    _spread_merged_cells(sheet, rows, header.first_record)
     width = max(map(len, rows), default=0)
     if width != len(header.names):
         raise InputError(
@@ -295,10 +317,20 @@ def _choose_sheet(
     return sheets[best[0]], headers[best[0]]
 
 
-def _cells(sheet: CalamineSheet, n_rows: int | None = None) -> list[Sequence[object]]:
+def _cells(sheet: CalamineSheet, n_rows: int | None = None) -> list[list[Any]]:
     """From the sheet's first row, but from its first column that holds anything."""
     above = sheet.start[0] if sheet.start else 0
     return [*[[""] * sheet.width] * above, *sheet.to_python(nrows=n_rows)]
+
+
+def _spread_merged_cells(sheet: CalamineSheet, rows: list[list[Any]], first_record: int) -> None:
+    """A cell that spans several records is stored in the first alone, but stands for them all."""
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        place = left - (sheet.start[1] if sheet.start else 0)
+        if top >= first_record and 0 <= place < sheet.width:
+            for row in rows[top + 1 : bottom + 1]:
+                if not all(map(_is_blank, row)):
+                    row[place] = rows[top][place]
 
 
 def _is_blank(cell: object) -> bool:

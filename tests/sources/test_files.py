@@ -35,6 +35,7 @@ SAVED_AS = {
     "separator line": ("sep=;\n" + GERMAN, {}),
     "blank rows": (CLEAN.replace("\n7", '\n\n  \n,,,\n"","","",""\n7') + ",,\n\n", {}),
     "trailing delimiters": (CLEAN.replace("\n", ",\n"), {}),
+    "an end-of-file mark": (CLEAN + "\x1a", {}),
     "no last newline": (CLEAN.rstrip(), {}),
     "mixed line ends": (CLEAN.replace("a\n", "a\r\n").replace("b\n", "b\r"), {}),
     "line break in a value": (CLEAN.replace(",a\n", ',"a\n\nb"\n'), {}),
@@ -293,6 +294,53 @@ def test_parts_may_differ_in_types_and_in_unused_columns(read, tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "sources.md").read_text()
     (example,) = re.findall(r"select \* from read_parquet\(.*?\)", manual)
     assert read(query=example).features.tolist() == [[0], [0.4]]
+
+
+def test_a_folder_gives_all_its_parts_and_no_drafts(read, tmp_path):
+    folder = tmp_path / "people.parquet"
+    parts = ["a.parquet", "B.PARQUET", "c.parquet.gzip", "000001_0", "_day=1/e.parquet"]
+    for key, name in enumerate([*parts, "_temporary/0/a.parquet", ".old/a.parquet", ".a.parquet"]):
+        write_part(folder / name, id=[key], x=[0], sex=["f"])
+    for name in ("_SUCCESS", "README", "notes.txt"):
+        (folder / name).touch()
+    assert read(file="people.parquet").keys.to_list() == list("01234")
+
+    write_part(folder / "_delta_log" / "0.checkpoint.parquet", version=[0])
+    with pytest.raises(InputError, match="deleted records"):
+        read(file="people.parquet")
+
+
+def test_records_above_the_header_are_not_taken_for_a_title(read_text, read_sheets):
+    rows = [[str(key), "1", "f"] for key in range(4)] + [["id", "x", "sex"], ["9", "1", "m"]]
+    text = "\n".join(map(",".join, rows))
+    for read in (partial(read_text, text), partial(read_sheets, {"Data": rows})):
+        with pytest.raises(InputError, match=r"header is in row 5.*read\.skip to 4"):
+            read()
+        assert read(read={"skip": 4}).keys.to_list() == ["9"]
+
+
+def test_a_merged_cell_stands_for_each_of_its_records(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "people.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range("B2:D2", "Clients")
+        for place, row in enumerate([["id", "x", "sex"], [1, 0], [2, 0], [3, 0], [4, 0], [5, 0]]):
+            sheet.write_row(2 + place, 1, row)
+        sheet.merge_range("D4:D5", "f")
+        sheet.merge_range("D7:D9", "m")
+    assert read(file="people.xlsx").attributes[0].codes.tolist() == [0, 0, -1, 1, 1]
+
+
+def test_a_sheet_that_was_cut_off_at_its_last_row_is_refused(read_sheets, monkeypatch):
+    monkeypatch.setattr("fairsoft.sources.sheets.FULL_SHEET", 4)
+    with pytest.raises(InputError, match="cut off"):
+        read_sheets({"Data": [NAMES, *ROWS]})
+
+
+@pytest.mark.parametrize("names", [("sex", "gender"), ("gender", "sex")])
+def test_a_json_part_that_disagrees_is_found_between_others(read_text, names):
+    lines = [json.dumps({"id": n, "x": 0, names[n in (2, 3)]: "f"}) for n in range(6)]
+    with pytest.raises(InputError, match=f"Records 3 to 4 .* have '{names[1]}'"):
+        read_text("\n".join(lines), file="people.jsonl")
 
 
 def test_a_part_that_lacks_an_audited_column_is_named(read, tmp_path):
