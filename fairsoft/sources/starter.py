@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
+from math import prod
 from pathlib import Path
 from typing import Literal
 
@@ -101,7 +102,8 @@ THINGS_THAT_AGE = _any_of(
     "company firm product days(?!_birth) months gestational onset"
 )
 SEGMENT = _any_of(r"\w*segment\w* seg cluster tier persona")
-PROBABILITY = _any_of(r"p prob\w*")
+PROBABILITY = _any_of(r"pr? prob\w* bif?sg")
+COUNT = re.compile(r"n|count|cnt|freq(uency)?|(n|num|number of) (records|people|customers)")
 CODE = _any_of(r"^id id$ key uuid guid code cd zip\w* post(al|code) plz fips ^numero")
 # Whole numbers under such a name stand for categories.
 KIND_OF_THING = re.compile(r"\b(region|state|county|district|type|status|category|occupation)$")
@@ -119,7 +121,7 @@ UNKNOWN_GROUP = (
     r"|not (available|provided|stated|specified|reported|known)"
 )
 
-Use = Literal["key", "protected", "segment", "feature", "category", "left out"]
+Use = Literal["key", "count", "protected", "estimate", "segment", "feature", "category", "left out"]
 
 
 @dataclass
@@ -223,8 +225,11 @@ def _guess(
     def having(use: Use) -> list[Sample]:
         return [sample for sample in samples if sample.use == use]
 
-    _choose_key(unused(), samples[0], needs_key)
-    attributes = _choose_protected(unused(), attributes)
+    _choose_count(unused(), samples)
+    if not having("count"):
+        _choose_key(unused(), samples[0], needs_key)
+    estimates = _choose_estimates(unused(), is_wanted=not protected)
+    attributes = _choose_protected(unused(), attributes, bool(estimates))
     _choose_segments(unused(), having("segment"))
     for sample in unused():
         _choose_feature(sample, attributes)
@@ -243,6 +248,9 @@ def _guess(
     return {
         "samples": samples,
         "key": next((sample.name for sample in having("key")), None),
+        "count": next((sample.name for sample in having("count")), None),
+        "weight": next((s.name for s in having("left out") if _is_weight(s)), None),
+        "estimates": estimates,
         "features": [sample.name for sample in features],
         "categorical": [sample.name for sample in categories],
         "has_gaps": any(c.has_nulls() for c in points) or any(s.recode for s in categories),
@@ -271,6 +279,21 @@ def _samples(relation: Relation, options: ReadOptions) -> list[Sample]:
     return samples
 
 
+def _choose_count(unused: list[Sample], samples: list[Sample]) -> None:
+    """In a table of counts, each row is a combination of a few values, and none comes twice."""
+    for sample in unused:
+        others = [other for other in samples if other is not sample]
+        if (
+            COUNT.fullmatch(sample.words)
+            and sample.is_whole
+            and all(len(other.distinct) <= len(sample.text) / 2 for other in others)
+            and prod(other.text.n_unique() for other in others) <= 10 * len(sample.text)
+            and pl.DataFrame([other.text for other in others]).is_unique().all()
+        ):
+            sample.becomes("count", "each row stands for this many records")
+            return
+
+
 def _choose_key(samples: list[Sample], first: Sample, needs_key: bool) -> None:
     """Unique numbers may be measurements, unless they look like identifiers or come first."""
     unique = [sample for sample in samples if sample.is_unique]
@@ -294,6 +317,10 @@ def _is_code(sample: Sample) -> bool:
     return bool(CODE.search(sample.words) or has_zeros or (is_kind and sample.is_whole))
 
 
+def _is_weight(sample: Sample) -> bool:
+    return bool(SAMPLING_WEIGHT.search(sample.words)) and sample.numbers is not None
+
+
 def _is_rising(sample: Sample) -> bool:
     return sample.numbers is not None and sample.numbers.is_sorted()
 
@@ -312,7 +339,36 @@ def _is_identifier(sample: Sample) -> bool:
     return is_long or (sample.is_unique and numbers[-1] - numbers[0] < 2 * len(numbers))
 
 
-def _choose_protected(samples: list[Sample], chosen: list[Sample]) -> list[Sample]:
+def _choose_estimates(samples: list[Sample], is_wanted: bool) -> dict[str, str]:
+    """Each group's column, if race is given as probabilities, as BISG gives it."""
+    chances = [s for s in samples if PROBABILITY.search(s.words) and s.numbers is not None]
+    for place in (0, -1):
+        marks = {s.words.split()[place] for s in chances if RACES.search(s.words)}
+        own = [s for s in chances if s.words.split()[place] in marks]
+        if not _sum_to_one(own):
+            continue
+        if not is_wanted or "race" in map(_kind, samples):
+            for sample in own:
+                sample.becomes("left out", "looks like the probability of a race")
+            return {}
+        for sample in own:
+            sample.becomes("estimate", "looks like the probability of a race")
+        shared = set.intersection(*(set(sample.words.split()) for sample in own))
+        return {" ".join(w for w in s.words.split() if w not in shared): s.name for s in own}
+    return {}
+
+
+def _sum_to_one(samples: list[Sample]) -> bool:
+    """In each record that has them all."""
+    if len(samples) < 2:
+        return False
+    table = pl.DataFrame({sample.name: sample.numbers for sample in samples}).drop_nulls()
+    return len(table) > 0 and ((table.sum_horizontal() - 1).abs() <= tolerance(len(samples))).all()
+
+
+def _choose_protected(
+    samples: list[Sample], chosen: list[Sample], has_estimates: bool
+) -> list[Sample]:
     """All that are likely, unless the user has chosen. None of them is ever clustered on."""
     kinds = {kind: [s for s in samples if _kind(s) == kind] for kind in PROTECTED_KINDS}
     attributes = list(chosen)
@@ -329,7 +385,7 @@ def _choose_protected(samples: list[Sample], chosen: list[Sample]) -> list[Sampl
                 attributes.append(sample)
             elif kind != "age":
                 sample.becomes("left out", f"looks like {kind}, which you may want to protect")
-    if not attributes:
+    if not attributes and not has_estimates:
         few = [s for s in samples if 2 <= len(s.distinct) <= FEW_CODES and not s.is_unique]
         attributes = [sample for sample in few if SOME_GROUP.search(sample.words)][:1]
         if not attributes:
@@ -400,16 +456,10 @@ def _marks(sample: Sample, pattern: str = "^$") -> list[str]:
 
 def _choose_segments(samples: list[Sample], segments: list[Sample]) -> None:
     chances = [s for s in samples if PROBABILITY.search(s.words) and s.numbers is not None]
-    if len(chances) > 1 and not segments:
-        totals = pl.DataFrame({s.name: s.numbers for s in chances}).sum_horizontal()
-        if ((totals - 1).abs() <= tolerance(len(chances))).all():
-            of_groups = any(RACES.search(s.words) for s in chances)
-            for sample in chances:
-                if of_groups:
-                    sample.becomes("left out", "looks like the probability of a group")
-                else:
-                    sample.becomes("segment", "one of the probabilities that sum to 1")
-                    segments = chances
+    if not segments and _sum_to_one(chances) and not any(s.text.has_nulls() for s in chances):
+        segments = chances
+        for sample in chances:
+            sample.becomes("segment", "one of the probabilities that sum to 1")
     for sample in samples:
         if not sample.use and SEGMENT.search(sample.words) and len(sample.distinct) <= MAX_CLUSTERS:
             if segments:
@@ -447,7 +497,7 @@ def _unfit(sample: Sample, is_number: bool, attributes: list[Sample]) -> str | N
         return "all records have one value" if n_values else "it is empty"
     if _is_identifier(sample) or (PERSONAL.search(words) and n_values > 2):
         return "looks like an identifier"
-    if SAMPLING_WEIGHT.search(words):
+    if _is_weight(sample):
         return "looks like sampling weights"
     if sample.distinct.str.contains(r"^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}([ T]|$)").all():
         into = "an age, to protect," if BIRTH_DATE.search(words) else "a number of days"

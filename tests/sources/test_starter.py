@@ -165,6 +165,29 @@ def test_the_settings_suit_the_table(start):
     )
 
 
+def test_probabilities_of_races_are_protected_unless_race_itself_is_known(start):
+    white = np.array(some(0.1, 0.5, 0.9))
+    table = {"bisg_white": white, "bisg_black": 0.9 - white, "bisg_other": [0.1] * N}
+    table |= {"p_default": some(0.1, 0.2, 0.3), "survey_weight": amounts()}
+    table = {name: ("", values) for name, values in table.items()}
+    _, audit, records = start(table)
+    assert (audit.protected, audit.features, audit.weight) == (("race",), ("p_default",), None)
+    assert records.attributes[0].groups == ("white", "black", "other")
+    np.testing.assert_allclose(records.attributes[0].probabilities[:, 0], white)
+
+    uses, audit, _ = start(table | {"Race": ("", RACE)})
+    assert (audit.protected, audit.estimated, uses["bisg_other"]) == (("Race",), {}, "left out")
+
+
+def test_a_table_of_counts_stands_for_its_records(start):
+    table = {"sex": "FFMM", "tier": "abab", "Freq": [100, 200, 300, 400]}
+    _, _, records = start({name: ("", list(values)) for name, values in table.items()})
+    assert records.census().tally.attributes[0].sizes.tolist() == [300, 700]
+    # How often each customer buys is no count of records.
+    table = {"sex": SEX, "recency": whole(0, 99), "spend": whole(0, 99), "frequency": whole(1, 9)}
+    assert start({name: ("", values) for name, values in table.items()})[1].count is None
+
+
 def test_the_users_choices_stand_and_no_other_attribute_is_clustered_on(start):
     uses, audit, _ = start(TABLES["bank"], protected=["gender"], segment="HasCard")
     assert (audit.protected, audit.existing.label) == (("Gender",), "HasCard")

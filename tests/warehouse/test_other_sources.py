@@ -35,6 +35,8 @@ PEOPLE = people(240).with_columns(
 AUDITS = {
     "labels": {"protected": ["sex", "age"], "recode": {"age": {"bands": [40]}}, "features": ["x"]},
     "probabilities": {"existing": {"probabilities": ["p", "q"]}, "features": ["x", "y"]},
+    "weights": {"weight": "age", "strata": ["p"], "recode": {"p": {"bands": [0.5]}}},
+    "estimates": {"count": "age", "estimated": {"sex": {"F": "p", "M": "q"}}},
     "query": {"table": None, "query": "select * from people where $as_of > '2024-02-29' -- ;"},
 }
 
