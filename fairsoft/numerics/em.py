@@ -233,7 +233,8 @@ def _expect_balanced(
     best, search = dual.solve(lambda rows: log_odds[:, rows], search, STEP_TOLERANCE, STEP_PASSES)
 
     def visit(rows: slice) -> tuple[Floats]:
-        table, _ = softmax(shifted(log_odds[:, rows], best.offsets, units.cells[rows]))
+        tilted = shifted(log_odds[:, rows], best.offsets, units.cells[rows], units.composition)
+        table, _ = softmax(tilted)
         table *= units.weights[rows]
         return (family.moments(terms(rows.start, rows.stop), table, mixture),)
 

@@ -12,7 +12,15 @@ from fairsoft.limits import MAX_FEATURES, MAX_GROUP_CLUSTER_PAIRS, MAX_LEVELS
 from fairsoft.numerics.balance.constraints import Promise
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.balance.tilt import entropy, softmax
-from fairsoft.numerics.blocks import Floats, Ints, map_chunks, map_parallel, serial_blas, sum_chunks
+from fairsoft.numerics.blocks import (
+    Bools,
+    Floats,
+    Ints,
+    map_chunks,
+    map_parallel,
+    serial_blas,
+    sum_chunks,
+)
 from fairsoft.numerics.em import Optimum, fit_mixture, seed_mixture
 from fairsoft.numerics.encoding import Encoding, Features, Scatter
 from fairsoft.numerics.fairlets.decomposition import Sides, decompose
@@ -29,6 +37,10 @@ SAMPLE_PER_PARAMETER = 100
 UNWEIGHTED_PAIRING = (
     "Fairlets pair records one for one, whatever their weights. The fit and min_balance honour the "
     'weights; fairlets="none" honours them throughout.'
+)
+NO_PAIRING = (
+    "Fairlets need each record's group, and {} is estimated, so the fair model has none. Set "
+    'fairlets="none" to say so.'
 )
 
 
@@ -54,8 +66,7 @@ class Batch:
     ) -> Self:
         """A row stands for its count of records, and sampling weights say how much each matters."""
         present = counts if counts is not None else None if weights is None else weights > 0
-        sizes = [np.bincount(a.codes + 1, present, len(a.groups) + 1)[1:] for a in attributes]
-        judged = [judged_groups(each, max(min_group_size, 1)) for each in sizes]
+        judged = [judged_groups(_sizes(a, present), max(min_group_size, 1)) for a in attributes]
         promise = Promise(settings.min_balance, judged)
         n_groups = sum(map(len, judged))
         if promise.binds and n_groups * settings.n_clusters > MAX_GROUP_CLUSTER_PAIRS:
@@ -65,8 +76,9 @@ class Batch:
                 "clusters."
             )
         cells, composition = record_cells(attributes, len(features))
-        # MAX_CELLS fits 16 bits, for which NumPy's stable sort is linear.
-        order = cells.astype(np.uint16).argsort(kind="stable").astype(np.int32)
+        # NumPy's stable sort is linear for 16 bits, and for cells that are in order already.
+        narrow = cells.astype(np.min_scalar_type(composition.shape[0]))
+        order = narrow.argsort(kind="stable").astype(np.int32)
         points = np.empty((len(features), encoding.width))
 
         def fill(rows: slice) -> None:
@@ -89,6 +101,7 @@ class Problem:
     encoding: Encoding
     family: Family
     sides: Sides | None  # None without fairlets
+    caveats: tuple[str, ...] = ()  # what the settings ask for and cannot have
 
     @classmethod
     def of(
@@ -118,17 +131,20 @@ class Problem:
         family = Family.of(
             records.points, records.weights, encoding, settings.covariance, settings.reg_covar
         )
-        sides = None
-        if attributes:
+        sides, caveats = None, []
+        if attributes and attributes[0].probabilities is None:
             sides = Sides.of(attributes[0], batch.promise.judged[0], batch.order, settings)
+        elif attributes and settings.fairlets != "none":
+            caveats.append(NO_PAIRING.format(attributes[0].name))
         if sides and np.ptp(records.weights):
-            if not settings.min_balance:
-                raise InputError(
-                    "Fairlets alone promise no balance for weighted records. Set min_balance above "
-                    '0, or fairlets="none".'
-                )
             sides = replace(sides, balance=0.0)
-        return cls(batch, settings, encoding, family, sides)
+            caveats.append(UNWEIGHTED_PAIRING)
+        if caveats and not settings.min_balance:
+            raise InputError(
+                "Fairlets alone promise no balance for weighted records or estimated groups. Set "
+                'min_balance above 0, or fairlets="none".'
+            )
+        return cls(batch, settings, encoding, family, sides, tuple(caveats))
 
     @property
     def guaranteed_balance(self) -> dict[str, float]:
@@ -143,9 +159,13 @@ class Problem:
             bounds[names[0]] = max(bounds[names[0]], self.sides.balance)
         return bounds
 
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return (UNWEIGHTED_PAIRING,) if self.sides and np.ptp(self.batch.records.weights) else ()
+
+def _sizes(attribute: Attribute, counts: Floats | Bools | None) -> Floats | Ints:
+    """The records that each group has, or is expected to have."""
+    if attribute.probabilities is None:
+        return np.bincount(attribute.codes + 1, counts, len(attribute.groups) + 1)[1:]
+    each = np.ones(len(attribute.codes)) if counts is None else counts.astype(np.float64)
+    return np.asarray(each @ attribute.probabilities)
 
 
 def _row_weights(weights: Floats | None, counts: Floats | None) -> Floats | None:
@@ -308,10 +328,10 @@ def score(placement: Placement, records: Units) -> tuple[Scores, Floats]:
         likelihood = objective = float(weights @ softmax(log_joint)[1])
         if placement.tilt or placement.fairlets:
             objective = float(np.vdot(weighted, log_joint) + weights @ entropy(table))
-        mass = records.cell_masses(table, rows)
+        mass = records.group_masses(table, rows)
         return cost, likelihood, objective, mass, Scatter.of(points, weighted)
 
-    cost, likelihood, objective, cell_mass, scatter = sum_chunks(visit, len(records))
+    cost, likelihood, objective, mass, scatter = sum_chunks(visit, len(records))
     total = float(records.cell_weights.sum())
     scores = Scores(cost, 0.0, likelihood / total, objective / total, scatter.squared_distance)
-    return scores, records.composition.T @ cell_mass
+    return scores, mass

@@ -1,12 +1,12 @@
 """What a mixture is fitted to: weighted points, each a record or the centre of a fairlet."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CELLS
@@ -36,24 +36,29 @@ class Units:
     def cell_weights(self) -> Floats:
         return np.asarray(np.bincount(self.cells, self.weights, self.composition.shape[0]), float)
 
-    def cell_masses(self, table: Floats, rows: slice) -> Floats:
-        """From the rows' (clusters, rows) responsibilities to (cells, clusters)."""
-        cells, mass = self.cells[rows], np.zeros((self.composition.shape[0], len(table)))
+    def group_masses(self, table: Floats, rows: slice) -> Floats:
+        """From the rows' (clusters, rows) responsibilities to (groups, clusters)."""
+        cells = self.cells[rows]
         starts = np.flatnonzero(np.diff(cells, prepend=-1))
-        mass[cells[starts]] = np.add.reduceat(table * self.weights[rows], starts, axis=1).T
-        return mass
+        by_cell = np.add.reduceat(table * self.weights[rows], starts, axis=1)
+        return np.asarray(self.composition[cells[starts]].T @ by_cell.T)
 
     def take(self, rows: Ints, weights: Floats) -> Self:
-        return replace(self, points=self.points[rows], weights=weights, cells=self.cells[rows])
+        """The `rows` must be in order. Only their cells are kept."""
+        kept, cells = np.unique(self.cells[rows], return_inverse=True)
+        return type(self)(
+            self.points[rows], weights, cells.astype(np.int32), self.composition[kept]
+        )
 
     def sample(self, size: int, rng: np.random.Generator) -> Self:
         """About `size` units that stand for all. Rare groups and heavy units are favoured."""
         if len(self) <= size:
             return self
         counts = np.bincount(self.cells, minlength=self.composition.shape[0])
-        holds = self.composition.sign()
-        wanted = SAMPLE_PER_GROUP / np.maximum(counts @ holds, 1)
-        rarest = holds.multiply(wanted).max(axis=1).toarray() if wanted.size else np.zeros(1)
+        wanted = SAMPLE_PER_GROUP / np.maximum(counts @ self.composition, 1)
+        rarest = np.zeros(1)
+        if wanted.size:
+            rarest = self.composition.multiply(wanted).max(axis=1).toarray()
         heaviness = self.weights * (size / self.cell_weights.sum())
         return self._drawn(np.maximum(rarest[self.cells], heaviness), rng)
 
@@ -84,19 +89,31 @@ class Units:
 
 
 def record_cells(attributes: Sequence[Attribute], n_records: int) -> tuple[Ints, csr_array]:
-    """Each record's cell, its combination of groups, and which groups each cell is in."""
+    """Each record's cell, its combination of groups, and each cell's share in each group.
+
+    Where groups are estimated, each record has its own shares, and so is a cell.
+    """
     if not attributes:
         return np.zeros(n_records, dtype=np.int32), csr_array((1, 0))
-    codes, cells = combinations([attribute.codes for attribute in attributes])
-    if len(codes) > MAX_CELLS:
-        raise InputError(
-            f"The protected attributes occur in {len(codes):,} combinations; the limit is "
-            f"{MAX_CELLS:,}. Merge groups, or audit fewer attributes at once."
-        )
-    starts = np.cumsum([0, *(len(attribute.groups) for attribute in attributes)])
-    cell, attribute = np.nonzero(codes != UNKNOWN)
-    group = starts[attribute] + codes[cell, attribute]
-    return cells, csr_array((np.ones(len(cell)), (cell, group)), shape=(len(codes), starts[-1]))
+    columns: Iterable[Ints] = [attribute.codes for attribute in attributes]
+    cells: Ints = np.arange(n_records, dtype=np.int32)
+    if all(attribute.probabilities is None for attribute in attributes):
+        codes, cells = combinations([attribute.codes for attribute in attributes])
+        if len(codes) > MAX_CELLS:
+            raise InputError(
+                f"The protected attributes occur in {len(codes):,} combinations; the limit is "
+                f"{MAX_CELLS:,}. Merge groups, or audit fewer attributes at once."
+            )
+        columns = codes.T
+    return cells, hstack(list(map(_shares, attributes, columns)), format="csr")
+
+
+def _shares(attribute: Attribute, codes: Ints) -> csr_array:
+    if attribute.probabilities is not None:
+        return csr_array(attribute.probabilities, dtype=np.float64)
+    known = np.flatnonzero(codes != UNKNOWN).astype(np.int32)
+    entries = np.ones(len(known)), (known, codes[known].astype(np.int32))
+    return csr_array(entries, shape=(len(codes), len(attribute.groups)))
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,12 @@ from scipy.special import rel_entr, softmax
 from fairsoft import FairSoftClustering
 from fairsoft.numerics.balance import projection
 from fairsoft.numerics.balance.constraints import MASS_FLOOR, Promise
+from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import Attribute
+from fairsoft.numerics.member import Problem, fit_member
+from fairsoft.numerics.model import combine_members
 from fairsoft.numerics.units import Units, record_cells
+from fairsoft.settings import Settings
 from tests import public_data
 from tests.generated import generators, naive_balance
 
@@ -25,7 +29,7 @@ def projected(log_odds, columns, balance):
     promise = Promise(balance, [attribute.counts > 0 for attribute in attributes])
     ordered = np.ascontiguousarray(log_odds[order].T)
     tilt = projection.project(lambda rows: ordered[:, rows], units, promise, len(ordered))
-    return tilt.apply(ordered, units.cells).T[order.argsort()], tilt
+    return tilt.apply(ordered, units.cells, composition).T[order.argsort()], tilt
 
 
 def projected_by_slsqp(log_odds, columns, balance):
@@ -126,6 +130,36 @@ def test_the_promise_holds_on_any_data(rng, group_counts, separation, discrete, 
     assert table.mean(axis=0).min() >= 0.9 * MASS_FLOOR / n_clusters
     for column in groups.T:
         assert naive_balance(table.astype(np.float32), column) >= options["min_balance"] - 1e-6
+
+
+@pytest.mark.parametrize("estimated_first", [True, False])
+def test_estimated_groups_are_balanced_by_expected_membership(estimated_first):
+    rng = np.random.default_rng(0)
+    chances, sex = rng.dirichlet([1, 0.5, 0.2, 0.005], 900), rng.integers(2, size=900)
+    cluster = np.digitize(rng.normal(size=900) + 2 * chances[:, 0] + sex / 2, [1, 2])
+    features = rng.normal(size=(900, 2)) + 5 * cluster[:, None]
+    chances[:40] = 0
+    codes = np.where(chances.any(axis=1), chances.argmax(axis=1), -1)
+    attributes = [
+        Attribute("sex", ("f", "m"), sex),
+        Attribute("race", tuple("abcd"), codes, chances),
+    ]
+    ordered = attributes[::-1] if estimated_first else attributes
+    problem = Problem.of(Features.of_numbers(features), ordered, Settings(n_clusters=3), 30)
+    models = combine_members(problem, [fit_member(problem, 0)])
+
+    def balance(table):
+        mass = chances.T @ table[:, table.any(axis=0)]
+        ratios = (mass / mass.sum(axis=0) / (mass.sum(axis=1) / mass.sum())[:, None])[:3]
+        return min(ratios.min(), 1 / ratios.max())
+
+    fair = models["fair"].segmentation
+    assert balance(models["blind"].segmentation.responsibilities) < 0.7
+    for table in fair.responsibilities, np.eye(3)[fair.labels]:
+        assert min(balance(table), naive_balance(table, sex)) >= 0.9
+    assert problem.batch.promise.judged[not estimated_first].tolist() == [True, True, True, False]
+    assert (models["fair"].fairlet_size is None) == estimated_first
+    assert ['fairlets="none"' in each for each in problem.caveats] == [True] * estimated_first
 
 
 @pytest.mark.parametrize(("attribute", "most"), [("sex", 1.82), ("race", 1.75)])

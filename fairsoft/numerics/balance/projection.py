@@ -52,7 +52,7 @@ class Iterate:
     """The dual and its derivatives at one set of multipliers."""
 
     multipliers: Floats
-    offsets: Floats  # (clusters, cells)
+    offsets: Floats  # (groups, clusters)
     value: float  # at the optimum, the mean EM objective
     mass: Floats  # (clusters, groups) as a share of all units
     hessian: Floats  # (clusters, groups, clusters, groups) with respect to group offsets
@@ -134,11 +134,11 @@ class Dual:
 
     def _evaluate(self, log_odds: LogOdds, multipliers: Floats) -> Iterate:
         units, constraints, composition = self.units, self.constraints, self.units.composition
-        offsets = np.ascontiguousarray((composition @ (multipliers @ constraints.rows).T).T)
+        offsets = constraints.rows.T @ multipliers.T
 
         def visit(rows: slice) -> tuple[float, Floats, Floats]:
             weights, cells = units.weights[rows] / self.total, units.cells[rows]
-            table, log_totals = softmax(shifted(log_odds(rows), offsets, cells))
+            table, log_totals = softmax(shifted(log_odds(rows), offsets, cells, composition))
             return float(weights @ log_totals), *mass_derivatives(
                 table, weights, cells, composition
             )
@@ -227,12 +227,12 @@ class Placement:
             return tiltable_log_odds(mixture.log_joint(units.points[rows]), covariance)
 
         def plain_mass(rows: slice) -> tuple[Floats]:
-            return (units.cell_masses(softmax(mixture.log_joint(units.points[rows]))[0], rows),)
+            return (units.group_masses(softmax(mixture.log_joint(units.points[rows]))[0], rows),)
 
         # A search that is handed on has had work to do.
         if start is None:
             (mass,) = sum_chunks(plain_mass, len(units))
-            if promise.is_kept(units.composition.T @ mass, units):
+            if promise.is_kept(mass, units):
                 return cls(mixture, covariance, None, fairlets)
         tilt = project(log_odds, units, promise, len(mixture.weights), start)
         return cls(mixture, covariance, tilt, fairlets)
@@ -251,5 +251,5 @@ class Placement:
         if self.tilt is None:
             return softmax(log_joint)[0], points, log_joint
         cells = np.ascontiguousarray(units.cells[chosen])
-        table = self.tilt.apply(tiltable_log_odds(log_joint, self.covariance), cells)
-        return table, points, log_joint
+        log_odds = tiltable_log_odds(log_joint, self.covariance)
+        return self.tilt.apply(log_odds, cells, units.composition), points, log_joint

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fairsoft.numerics.blocks import Floats, Ints
-from fairsoft.numerics.kernels import decay, kernel
+from fairsoft.numerics.kernels import decay, inlined, kernel
 from fairsoft.settings import Covariance
 
 # Log-odds further than this below a unit's best are compressed before a projection.
@@ -19,14 +19,14 @@ PLAIN_DEPTH = 30.0
 
 @dataclass(frozen=True)
 class Tilt:
-    """A cell's offsets are added to its units' log-odds. Then `blend` is mixed into each row."""
+    """A unit's groups' offsets are added to its log-odds. Then `blend` is mixed into each row."""
 
-    offsets: Floats  # (clusters, cells)
+    offsets: Floats  # (groups, clusters)
     blend: Floats  # (clusters,) zero, unless the offsets fell short of the bound
     nearest: bool  # whether the search for the offsets converged
 
-    def apply(self, log_odds: Floats, cells: Ints) -> Floats:
-        table, _ = softmax(shifted(log_odds, self.offsets, cells))
+    def apply(self, log_odds: Floats, cells: Ints, composition: csr_array) -> Floats:
+        table, _ = softmax(shifted(log_odds, self.offsets, cells, composition))
         if self.blend.any():
             return np.asarray((1 - self.blend.sum()) * table + self.blend[:, None])
         return table
@@ -53,11 +53,41 @@ def _compressed(log_odds: Floats, best: Floats) -> Floats:
     return result
 
 
-def shifted(log_odds: Floats, offsets: Floats, cells: Ints) -> Floats:
-    # Units are sorted by cell, so most chunks lie within one.
-    if (cells == cells[0]).all():
-        return log_odds + offsets[:, cells[:1]]
-    return log_odds + offsets.take(cells, axis=1)
+def shifted(log_odds: Floats, offsets: Floats, cells: Ints, composition: csr_array) -> Floats:
+    starts, groups = composition.indptr, composition.indices
+    return _shifted(log_odds, offsets, cells, starts, groups, composition.data)
+
+
+@kernel
+def _shifted(
+    log_odds: Floats,
+    offsets: Floats,
+    cells: Ints,
+    cell_starts: Ints,
+    cell_groups: Ints,
+    cell_shares: Floats,
+) -> Floats:
+    result, start = np.empty(log_odds.shape), 0
+    while start < len(cells):
+        stop = _run_end(cells, start)
+        for k in range(len(log_odds)):
+            offset = 0.0
+            for p in range(cell_starts[cells[start]], cell_starts[cells[start] + 1]):
+                offset += cell_shares[p] * offsets[cell_groups[p], k]
+            source, target = log_odds[k, start:stop], result[k, start:stop]
+            for i in range(len(source)):
+                target[i] = source[i] + offset
+        start = stop
+    return result
+
+
+@inlined
+def _run_end(cells: Ints, start: int) -> int:
+    """Units are sorted by cell, so a chunk has few runs of one cell."""
+    stop = start + 1
+    while stop < len(cells) and cells[stop] == cells[start]:
+        stop += 1
+    return stop
 
 
 @kernel
@@ -118,10 +148,7 @@ def _derivatives(
     block = covariance.reshape(-1)
     start = 0
     while start < n_units:
-        cell = cells[start]
-        stop = start + 1
-        while stop < n_units and cells[stop] == cell:
-            stop += 1
+        cell, stop = cells[start], _run_end(cells, start)
         _cell_moments(table, weights, start, stop, cell_mass, covariance)
         entries = range(cell_starts[cell], cell_starts[cell + 1])
         for p in entries:
