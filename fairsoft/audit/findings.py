@@ -228,6 +228,7 @@ def _convergence(name: str, fit: Model) -> Iterator[Reason]:
 
 
 def _limits_of_guarantee(fit: Model, audit: Audit) -> Iterator[Reason]:
+    yield from (Reason(None, "basis", caveat) for caveat in fit.caveats)
     for name in filter(fit.guaranteed_balance.__contains__, audit.estimated):
         message = (
             f"The fair model balances expected membership by {name}, as the probabilities give it. "

@@ -165,7 +165,7 @@ def _sizes(attribute: Attribute, counts: Floats | Bools | None) -> Floats | Ints
     if attribute.probabilities is None:
         return np.bincount(attribute.codes + 1, counts, len(attribute.groups) + 1)[1:]
     each = np.ones(len(attribute.codes)) if counts is None else counts.astype(np.float64)
-    return np.asarray(each @ attribute.probabilities)
+    return np.asarray(each @ attribute.probabilities).round()
 
 
 def _row_weights(weights: Floats | None, counts: Floats | None) -> Floats | None:

@@ -33,6 +33,7 @@ class Model:
     # `min_balance`, or Appendix A's bound where that is higher. Empty for the blind model.
     guaranteed_balance: dict[str, float]
     fairlet_size: int | None  # t, or None without fairlets
+    caveats: tuple[str, ...] = ()  # as the problem has them
 
     @property
     def converged(self) -> bool:
@@ -74,7 +75,9 @@ def combine_members(
     size = problem.sides.size if problem.sides else None
     return {
         "blind": model(blind, blind_orders, {}, None),
-        "fair": model(fair, fair_orders, problem.guaranteed_balance, size),
+        "fair": replace(
+            model(fair, fair_orders, problem.guaranteed_balance, size), caveats=problem.caveats
+        ),
     }
 
 

@@ -171,7 +171,8 @@ def test_the_verdict_is_that_of_existing_or_else_of_fair(site):
 def test_rounding_a_small_group_into_labels_does_not_make_the_fair_model_warn(site):
     sex = pl.Series(["x" if i < 32 else "f" if i % 2 else "m" for i in range(900)])
     site.load(people(900).with_columns(sex=sex))
-    outcome = site.run(features=["x", "y"], model=QUICK | {"n_clusters": 24}, existing=None)
+    model = QUICK | {"n_clusters": 12, "reg_covar": 1e-4}
+    outcome = site.run(features=["x", "y"], model=model, existing=None)
     hard = site.column("select hard_impact_ratio from fairsoft.metrics where model = 'fair'")
     assert hard[0] < 0.8
     assert outcome.verdict == "pass"
@@ -243,3 +244,9 @@ def test_the_first_reason_is_the_clearest_shortfall_and_says_of_which_records(si
     first = site.run().reasons[0]
     assert "tiny" not in first
     assert "of the 2,030 records of known sex" in first
+
+
+def test_a_run_notes_that_fairlets_ignore_weights(site):
+    site.load(people().with_columns(w=1.0 + pl.col("id") % 7))
+    outcome = site.run(features=["x", "y"], weight="w", model=QUICK | {"fairlets": "euclidean"})
+    assert sum('fairlets="none"' in note for note in outcome.notes) == 1
