@@ -12,11 +12,11 @@ from itertools import combinations
 
 import numpy as np
 
-from fairsoft.audit import run as steps
 from fairsoft.audit.findings import examine
 from fairsoft.audit.provenance import error_message
-from fairsoft.audit.run import Attempt
-from fairsoft.audit.verdicts import Verdict
+from fairsoft.audit.run import Attempt, problem_of
+from fairsoft.audit.verdicts import Verdict, judge
+from fairsoft.config import Audit
 from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.encoding import Encoding
 from fairsoft.numerics.fairlets.decomposition import (
@@ -24,13 +24,11 @@ from fairsoft.numerics.fairlets.decomposition import (
     fairlet_medoids,
     pairing_metric,
 )
-from fairsoft.numerics.fairness import hard_mass, soft_mass, summarise
-from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.member import Fit, Member, Problem, Start, fit_blind, fit_fair
 from fairsoft.numerics.model import Model, average, combine_members
 from fairsoft.numerics.segmentation import best_order
 from fairsoft.settings import Covariance, Settings
-from fairsoft.sources.records import Records
+from fairsoft.sources.records import Census, Records
 from fairsoft.sweep.grid import BLIND, Choice, Grid, Measure, Measurements, Point
 
 logger = logging.getLogger(__name__)
@@ -55,6 +53,10 @@ class Fitter:
         """Those that are fitted."""
         return self.source.complete()
 
+    @cached_property
+    def census(self) -> Census:
+        return self.records.census()
+
     @property
     def own(self) -> Settings:
         """The audit's settings."""
@@ -78,9 +80,8 @@ class Fitter:
         """A point that cannot be fitted holds its error."""
         settings = point.settings(self.own)
         audit = self.attempt.audit.model_copy(update={"model": settings})
-        attempt = replace(self.attempt, audit=audit)
         try:
-            problem = steps.prepare(attempt, self.records)
+            problem = problem_of(self.records, audit)
             # The first seed's fit is also the ensemble's first member.
             member = cache(partial(_fit_member, problem, point, starts))
             singles = [member(seed, 0) for seed in seeds]
@@ -89,38 +90,42 @@ class Fitter:
                 point,
                 dict(zip(seeds, self._measures(problem, singles), strict=True)),
                 n_unconverged=sum(not single.fair.converged for single in singles),
-                choice=self._judged(point, attempt, combine_members(problem, ensemble)["fair"]),
+                choice=self._judged(point, audit, combine_members(problem, ensemble)["fair"]),
             )
         except Exception as error:
             logger.debug("The fit failed", exc_info=True)
             return Measurements(point, {}, error=error_message(error))
 
     def _measures(self, problem: Problem, members: Sequence[Member]) -> list[list[Measure]]:
-        measures = [list(measure(problem, each.fair, self.records.attributes)) for each in members]
+        audit = self.attempt.audit
+        measures = [list(measure(problem, each.fair, self.records, audit)) for each in members]
         for own, member in zip(measures, members, strict=True):
             if (likelihood := decomposition_log_likelihood(problem, member)) is not None:
                 own.append(Measure("fairlet_log_likelihood", likelihood))
         if len(members) > 1:
             units = problem.batch.records
-            tables = [each.fair.placement.table(units, spaced_rows(len(units))) for each in members]
-            for own, stability in zip(measures, stabilities(tables).tolist(), strict=True):
+            rows = spaced_rows(len(units))
+            tables = [each.fair.placement.table(units, rows) for each in members]
+            agreements = stabilities(tables, units.weights[rows]).tolist()
+            for own, stability in zip(measures, agreements, strict=True):
                 own.append(Measure("stability", stability))
         return measures
 
-    def _judged(self, point: Point, attempt: Attempt, model: Model) -> Choice:
+    def _judged(self, point: Point, audit: Audit, model: Model) -> Choice:
         """By the audit's own steps, as on a night without history."""
         records, fits = replace(self.source, existing=None), {"fair": model}
-        found = examine(attempt.audit, attempt.as_of, records, fits, None, None, trial=True)["fair"]
+        found = examine(audit, self.attempt.as_of, records, fits, None, None, trial=True)["fair"]
         judged = [each for each in found.judgements if each.judged.any()]
         gravest = min(
             found.reasons,
             key=lambda each: ((*Verdict, None).index(each.verdict), each.kind != "disparity"),
         )
+        cells = [found.cells, *(each.strata for each in judged if not each.strata.is_empty())]
         return Choice(
             point,
             found.verdict.value,
             gravest.message,
-            n_shortfalls=found.cells["measure"].count(),
+            n_shortfalls=sum(each["measure"].count() for each in cells),
             balance=min(each.soft.balance for each in judged),
             impact_ratio=min(each.soft.impact_ratio for each in judged),
             squared_distance=model.scores.squared_distance,
@@ -137,33 +142,33 @@ def _fit_member(problem: Problem, point: Point, starts: Starts, seed: int, index
     return fit_fair(problem, starts[seed, index])
 
 
-def measure(problem: Problem, fit: Fit, attributes: Sequence[Attribute]) -> Iterator[Measure]:
+def measure(problem: Problem, fit: Fit, records: Records, audit: Audit) -> Iterator[Measure]:
     settings, scores = problem.settings, fit.scores
-    n_records = len(problem.batch.records)
     in_order = np.arange(settings.n_clusters)[None]
     placed, _, _ = average(problem.batch, [fit.placement], in_order, np.float32, fair=True)
+    tally = records.tally(placed)
+    n_records = tally.n_records
 
     penalty = n_parameters(settings.covariance, settings.n_clusters, problem.encoding)
     of_fit = asdict(scores) | {
         "cost": scores.cost,
         "bic": penalty * math.log(n_records) - 2 * n_records * scores.log_likelihood,
-        "uncertainty": float(placed.uncertainty.mean(dtype=np.float64)),
+        "uncertainty": tally.entropy / n_records,
     }
     yield from (Measure(metric, value) for metric, value in of_fit.items())
 
-    for attribute, judged in zip(attributes, problem.batch.promise.judged, strict=True):
-        if not judged.any():
+    for judgement in judge(tally, audit):
+        if not judgement.judged.any():
             continue
-        soft = summarise(soft_mass(placed.responsibilities, attribute), judged)
-        hard = summarise(hard_mass(placed.labels, attribute, settings.n_clusters), judged)
+        attribute, soft, hard = judgement.attribute, judgement.soft, judgement.hard
         fairness = {
             "soft_balance": soft.balance,
             "hard_balance": hard.balance,
             "entropy_ratio": soft.entropy_ratio,
             "impact_ratio": soft.impact_ratio,
-            "guaranteed_balance": problem.guaranteed_balance[attribute.name],
+            "guaranteed_balance": problem.guaranteed_balance.get(attribute, 0.0),
         }
-        yield from (Measure(metric, value, attribute.name) for metric, value in fairness.items())
+        yield from (Measure(metric, value, attribute) for metric, value in fairness.items())
 
 
 def n_parameters(covariance: Covariance, n_clusters: int, encoding: Encoding) -> int:
@@ -190,7 +195,7 @@ def spaced_rows(n_records: int) -> slice:
     return slice(0, n_records, -(-n_records // STABILITY_RECORDS))
 
 
-def stabilities(tables: Sequence[Floats]) -> Floats:
+def stabilities(tables: Sequence[Floats], weights: Floats) -> Floats:
     """Each table's mean agreement with the others. Two or more tables, (clusters, records).
 
     Agreement is the probability that two tables give a record in common: 1 less their total
@@ -198,6 +203,6 @@ def stabilities(tables: Sequence[Floats]) -> Floats:
     """
     totals = np.zeros(len(tables))
     for a, b in combinations(range(len(tables)), 2):
-        matched = tables[b][best_order(tables[a] @ tables[b].T)]
-        totals[[a, b]] += np.minimum(tables[a], matched).sum(axis=0).mean()
+        matched = tables[b][best_order(tables[a] * weights @ tables[b].T)]
+        totals[[a, b]] += np.average(np.minimum(tables[a], matched).sum(axis=0), weights=weights)
     return totals / (len(tables) - 1)

@@ -59,8 +59,8 @@ def recommend(
         reasons.append("It is the only choice there that meets the thresholds.")
     if best.point.min_balance < sufficient:
         reasons.append(
-            f"Other records may fall short: it takes min_balance {sufficient:g} to guarantee "
-            "both thresholds."
+            f"Other records may fall short: a min_balance under {sufficient:g} does not "
+            "guarantee both thresholds."
         )
     return _with_price(sweep, best, *reasons)
 

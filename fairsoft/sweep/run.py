@@ -12,9 +12,9 @@ import polars as pl
 
 from fairsoft.audit import run as audit_steps
 from fairsoft.audit.run import Attempt, Request
+from fairsoft.audit.verdicts import judge
 from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError
-from fairsoft.numerics.groups import judged_groups
 from fairsoft.sweep.fitting import LARGE_TABLE, Fitter
 from fairsoft.sweep.grid import Grid, Measurements
 from fairsoft.sweep.recommendation import recommend
@@ -34,10 +34,8 @@ def begin(config: Config, audit: str, as_of: date | None, flow_run_id: str | Non
 def prepare(attempt: Attempt, grid: Grid) -> Fitter:
     """Read the records, and find an unusable warehouse now and not after the fits."""
     fitter = Fitter(attempt, audit_steps.read(attempt), grid)
-    audit, records = attempt.audit, fitter.records
-    if not any(
-        judged_groups(each.counts, audit.min_group_size).any() for each in records.attributes
-    ):
+    audit = attempt.audit
+    if not any(each.judged.any() for each in judge(fitter.census.tally, audit)):
         raise InputError(
             f"No attribute has two groups of {counted(audit.min_group_size)} or more, so there is "
             "no balance to measure. Merge groups, or lower min_group_size."
@@ -58,9 +56,9 @@ def gather(attempt: Attempt, fitter: Fitter, by_count: Sequence[Sequence[Measure
         raise InputError(f"Nothing could be fitted. {fitted[0].error}")
     header = attempt.row() | {
         "sweep_id": attempt.run_id,
-        "n_rows": len(fitter.records.keys),
+        "n_rows": fitter.census.tally.n_records,
         "n_seeds": fitter.grid.n_seeds,
-        "input_hash": fitter.records.input_hash,
+        "input_hash": fitter.census.input_hash,
     }
     del header["is_trial"]
     return Sweep.of(header, fitted)
@@ -89,7 +87,7 @@ def store(config: Config, sweep: Sweep) -> None:
 
 
 def _announce(fitter: Fitter) -> None:
-    grid, n_records = fitter.grid, len(fitter.records.keys)
+    grid, n_records = fitter.grid, fitter.census.tally.n_records
     methods = grid.fair_points(fitter.own, grid.clusters[0])
     n_points, n_members = len(grid.clusters) * (len(methods) or 1), fitter.own.n_runs
     logger.info(

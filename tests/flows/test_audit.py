@@ -142,6 +142,22 @@ def test_a_failed_fit_for_comparison_leaves_the_verdict_its_state(project, api, 
     assert (state["name"], outcome.error in state["message"], webhook.calls) == ("Pass", True, [])
 
 
+def test_a_waived_shortfall_is_a_warning_that_pages_nobody(project, api, webhook):
+    waiver = """
+        [[audits.people.waivers]]
+        attribute = "sex"
+        floor = 0.1
+        until = 2024-03-01
+        approved_by = "Risk committee"
+        reason = "A closed product"
+    """
+    project.load(two_segments(100))
+    project.configure(webhook.line, audit(more=waiver))
+    assert (api.state(flow_run(project, run(project, 1)))["name"], webhook.calls) == ("Warn", [])
+    assert run(project, 2).verdict == "fail"
+    assert [call["event"] for call in webhook.calls] == ["fairsoft.verdict.fail"]
+
+
 def test_drift_is_announced_but_not_for_a_trial(project, webhook):
     project.configure(webhook.line, audit())
     project.load(two_segments(250))

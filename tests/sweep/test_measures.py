@@ -84,6 +84,27 @@ def test_bic_is_scikit_learns_and_finds_planted_clusters(config_path, covariance
     assert bic["standard_error"].null_count() == 4
 
 
+@pytest.mark.slow
+def test_a_table_of_counts_is_swept_like_its_records(config_path):
+    cloud, place = np.divmod(np.arange(24), 8)
+    wage, age = np.random.default_rng(0).normal(np.array([[0, 0], [20, 0], [0, 20]])[cloud]).T
+    sex = np.where(place % 2, "f", "m")
+    rows = {"wage": wage, "age": age, "sex": sex, "n": 10 + 20 * cloud * (sex == "f")}
+
+    def swept(keys, table):
+        path = config_path(f"{keys}\nmodel.n_runs = 1", **table)
+        return run_sweep(load_config(path), "pay", Grid((3,), 2, ("none",)))
+
+    counts = swept('count = "n"', rows)
+    records = swept("", {name: column.repeat(rows["n"]) for name, column in rows.items()})
+    assert counts.header["n_rows"] == records.header["n_rows"] == 480
+    blind = [each.metrics.filter(method="blind")["mean"].to_list() for each in (counts, records)]
+    assert blind[0] == pytest.approx(blind[1], rel=1e-3, abs=1e-6)
+    # Women are 3/4 of the records, and men 1/4 of them but half of the first cloud.
+    assert counts.choices[0].balance == pytest.approx(0.5)
+    assert [each.verdict for each in counts.choices] == [each.verdict for each in records.choices]
+
+
 def test_kmeans_has_only_its_means_to_fit():
     features = Features(("x", "y", "job"), np.tile(np.arange(3.0), (3, 1)).T, (None, None, "abc"))
     encoding = Encoding.fit(features, "standard")
@@ -92,7 +113,7 @@ def test_kmeans_has_only_its_means_to_fit():
 
 def test_stability_ignores_the_numbering_of_clusters():
     table = np.random.default_rng(0).dirichlet(np.ones(3), 50).T
-    assert stabilities([table, table[[2, 0, 1]]]) == pytest.approx([1, 1])
+    assert stabilities([table, table[[2, 0, 1]]], np.ones(50)) == pytest.approx([1, 1])
 
 
 @pytest.mark.parametrize("n_records", [1, STABILITY_RECORDS + 1, 10_000_000])

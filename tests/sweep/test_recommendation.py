@@ -42,7 +42,7 @@ def test_two_balances_that_both_warn_lead_to_config_lines_that_pass(
     printed = re.findall(r"  (pass|warn|fail)$", result.stdout, re.MULTILINE)
     assert [verdict.split()[-1][1:].lower() for verdict in verdicts] == printed
     assert (len(printed), page.locator(".advised").count()) == (10, 1)
-    assert "Its impact ratio there is" in page.locator("#choices .reasons").text_content()
+    assert 'of the "f" rate' in page.locator("#choices .reasons").text_content()
     lines = page.locator("#config").inner_text()
     assert lines in result.stdout
     model = tomllib.loads(lines)["audits"]["pay"]["model"]
