@@ -2,12 +2,15 @@
 
 import difflib
 import math
+import re
 import unicodedata
 from collections.abc import Iterable
 
 # Responsibilities are stored in single precision. Less than this is rounding, not a shortfall.
 TOLERANCE = 1e-6
 MISSING = "–"
+# Invisible, but part of the spelling in Persian and the scripts of India.
+JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 
 
 def column_key(name: str) -> str:
@@ -19,6 +22,13 @@ def position_of(name: str, names: Iterable[str]) -> int | None:
     """Where a name from the config is among those of the data, whatever its case."""
     keys = [column_key(each) for each in names]
     return keys.index(column_key(name)) if column_key(name) in keys else None
+
+
+def natural_key(name: str) -> list[str | float]:
+    """Puts S2 before S10, and the band "under 30" before "30 to under 50"."""
+    parts = re.split(r"((?:^-)?\d+(?:\.\d+)?)", name.casefold())
+    key: list[str | float] = [float(part) if i % 2 else part for i, part in enumerate(parts)]
+    return ["", -math.inf, *key] if key[0] == "under " else key
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -39,6 +49,13 @@ def ratio(value: float | None, digits: int = 2) -> str:
     return f"{math.floor((value + TOLERANCE) * 10**digits) / 10**digits:.{digits}f}"
 
 
+def multiple(share: float, usual: float) -> str:
+    """Rounded away from 1, as a ratio is."""
+    if share <= usual:
+        return f"{ratio(share / usual)}×"
+    return f"{math.ceil((share / usual - TOLERANCE) * 100) / 100:.2f}×"
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return MISSING
@@ -55,4 +72,4 @@ def amount(value: float | None, spread: float | None = None) -> str:
 
 def on_one_line(text: str) -> str:
     """Without line breaks, control codes or the marks that would reverse the text after a name."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(each if each.isprintable() or each in JOINERS else " " for each in text)

@@ -84,7 +84,8 @@ class Findings:
         return verdict_of(self.reasons)
 
     def verdict_by(self, attribute: str) -> Verdict:
-        return verdict_of(each for each in self.reasons if each.attribute in (attribute, None))
+        own = (each for each in self.reasons if each.attribute in (attribute, None))
+        return verdict_of(each for each in own if each.kind != "waiver")
 
     def renumbered(self, order: Ints, aligned_by: str) -> Self:
         """The old cluster `order[k]` as cluster k. A user's segment takes its name along."""

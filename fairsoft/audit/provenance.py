@@ -50,6 +50,14 @@ def changes(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> str | None:
     return "; ".join(found) or None
 
 
+def as_written(run: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each setting of a row of `runs` that has a value."""
+    for name, value in _leaves(json.loads(run["config"])):
+        if value not in (None, []):
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield name, without_secrets(text)
+
+
 def _with_defaults(stored: dict[str, Any], table: type[BaseModel]) -> dict[str, Any]:
     """A key that did not exist when settings were `stored` had, in effect, its default."""
     filled = dict(stored)

@@ -8,10 +8,11 @@ from fairsoft.config import Config
 from fairsoft.errors import InputError
 from fairsoft.report.charts import balance_png
 from fairsoft.report.markdown import summary
-from fairsoft.report.page import page
+from fairsoft.report.page import page, period_page
+from fairsoft.report.period import read_period
 from fairsoft.report.reading import current_run_id, read_report
 
-__all__ = ["chart_png", "summary_markdown", "write_report"]
+__all__ = ["chart_png", "summary_markdown", "write_period", "write_report"]
 
 
 def write_report(
@@ -23,15 +24,25 @@ def write_report(
     run_id: str | None = None,
 ) -> None:
     """Write one self-contained HTML page about the latest run, a date's run, or a given run."""
-    # The file is replaced, so a slip must not be able to name the warehouse or the source.
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report is a web page. Give {path} a name that ends in .html.")
     if as_of and run_id:
         raise InputError("A run has its own date. Give either the date or the run.")
     report = read_report(config, run_id or current_run_id(config, audit_name, as_of))
     if (owner := report.stored.run["audit"]) != audit_name:
         raise InputError(f"Run {run_id} is of the audit {owner!r}. Name that one.")
-    html = page(report)
+    _write(path, page(report))
+
+
+def write_period(
+    config: Config, audit_name: str, path: Path, first: date | None, last: date | None
+) -> None:
+    """Write one page of evidence for the dates from `first` to `last`."""
+    _write(path, period_page(read_period(config, audit_name, first, last)))
+
+
+def _write(path: Path, html: str) -> None:
+    # The file is replaced, so a slip must not be able to name the warehouse or the source.
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report is a web page. Give {path} a name that ends in .html.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairsoft.models import MODELS
-from fairsoft.report.reading import Report, thresholds_of
+from fairsoft.report.reading import Report, Timeline, thresholds_of
 from fairsoft.report.timeline import MEASURES, missed_dates
 from fairsoft.text import on_one_line, ratio
 
@@ -56,11 +56,11 @@ def balance_png(report: Report) -> bytes:
     return _saved(figure, "png")
 
 
-def trend_svg(report: Report, attribute: str) -> bytes:
+def trend_svg(timeline: Timeline, attribute: str) -> bytes:
     """The audited model's least ratios by date, each night's verdict, and what broke the series."""
-    history = report.history.filter(attribute=attribute)
-    own = history.filter(model=report.audited_model)
-    gaps = missed_dates(report)
+    history = timeline.history.filter(attribute=attribute)
+    own = history.filter("is_audited")
+    gaps = missed_dates(timeline)
     figure = Figure(figsize=(4.6, 3), layout="constrained")
     axes = figure.subplots()
 
@@ -83,16 +83,15 @@ def trend_svg(report: Report, attribute: str) -> bytes:
                 lw=1.3,
             )
     for model, look in MODELS.items():
-        if model != report.audited_model and model in history["model"]:
-            rows = history.filter(model=model)
+        if not (rows := history.filter(model=model, is_audited=False)).is_empty():
             draw(rows, "soft_balance", f"{model} balance", color=look.colour, lw=0.8, zorder=1)
-    _mark_thresholds(axes, report)
-    _mark_verdicts(axes, report, attribute)
+    _mark_thresholds(axes, timeline)
+    _mark_verdicts(axes, timeline, attribute)
     for index, gap in enumerate(gaps):
         edges = np.array([gap[0], gap[-1]], "datetime64[h]") + np.array([-12, 12])
         axes.axvspan(*edges, color=RULE, alpha=0.6, lw=0, label=None if index else "no result")
 
-    first, last = report.counting[0]["as_of"], report.counting[-1]["as_of"]
+    first, last = timeline.first, timeline.last
     step = 1 + (last - first).days // DATE_TICKS
     ticks = [last - timedelta(days) for days in reversed(range(0, (last - first).days + 1, step))]
     labels = [
@@ -114,10 +113,10 @@ def trend_svg(report: Report, attribute: str) -> bytes:
     return _saved(figure, "svg")
 
 
-def _mark_thresholds(axes: Axes, report: Report) -> None:
+def _mark_thresholds(axes: Axes, timeline: Timeline) -> None:
     """As they were on each date."""
-    dates = [run["as_of"] for run in report.counting]
-    limits = [thresholds_of(run) for run in report.counting]
+    dates = [run["as_of"] for run in timeline.counting]
+    limits = [thresholds_of(run) for run in timeline.counting]
     balance, impact = [t.min_balance for t in limits], [t.min_impact_ratio for t in limits]
     lines = {"threshold": (balance, "-")}
     if balance != impact:
@@ -126,25 +125,25 @@ def _mark_thresholds(axes: Axes, report: Report) -> None:
         axes.step(dates, values, where="mid", color=ALERT, ls=dashes, lw=0.6, label=label)
 
 
-def _mark_verdicts(axes: Axes, report: Report, attribute: str) -> None:
+def _mark_verdicts(axes: Axes, timeline: Timeline, attribute: str) -> None:
     """Each mark sits on the measure that decided the night, or else on its balance."""
     deciding = pl.coalesce(
         *(pl.when(measure=name).then(column) for name, (column, _) in LINES.items()),
         "soft_balance",
         0,
     )
-    runs = report.trend.filter(attribute=attribute, model=report.audited_model)
+    runs = timeline.trend.filter("is_audited", attribute=attribute)
     runs = runs.with_columns(value=deciding)
     counting, set_aside = (
         runs.filter(pl.col("run_id").is_in([run["run_id"] for run in each]))
-        for each in (report.counting, [run for run in report.set_aside if not run["void_note"]])
+        for each in (timeline.counting, [run for run in timeline.set_aside if not run["void_note"]])
     )
     marks = (
         ("fail", counting.filter(verdict="fail"), "X", 30, ALERT, ALERT),
         ("warn", counting.filter(verdict="warn"), "^", 26, WARNING, WARNING),
         ("not judged", counting.filter(verdict="insufficient data"), "s", 20, MUTED, MUTED),
         ("drift alert", counting.filter("is_alert"), "o", 140, "none", ALERT),
-        ("superseded", set_aside, "D", 22, "white", MUTED),
+        ("superseded", set_aside, "D", 60, "none", MUTED),
     )
     scale = min(1, ROOMY_NIGHTS / len(counting)) ** 0.7
     for label, rows, marker, area, face, edge in marks:

@@ -1,6 +1,7 @@
 """What a report is made from. No record-level row is read."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -24,6 +25,10 @@ ATTEMPTS = """
         runs.*,
         run_id in (select run_id from fairsoft.current_runs) as is_current,
         run_id in (select run_id from fairsoft.latest_runs) as is_latest,
+        exists (
+            select 1 from fairsoft.cluster_metrics
+            where run_id = runs.run_id and model = runs.audited_model and is_waived
+        ) as is_waived,
         (select message from fairsoft.reasons where run_id = runs.run_id and position = 0) as reason
     from fairsoft.runs
     where audit = $1
@@ -32,7 +37,11 @@ ATTEMPTS = """
 # Unlike the trend view, these cover trials and runs that no longer count.
 OF_PERIOD = "join fairsoft.runs using (run_id) where audit = $1 and as_of between $2 and $3"
 TREND = f"""
-    select as_of, metrics.*, coalesce(drift.is_alert, false) as is_alert
+    select
+        as_of,
+        metrics.*,
+        model = audited_model as is_audited,
+        coalesce(drift.is_alert, false) as is_alert
     from fairsoft.metrics
     left join fairsoft.drift using (run_id, model, attribute)
     {OF_PERIOD}
@@ -46,12 +55,38 @@ ALERTS = f"""
 
 
 @dataclass(frozen=True)
+class Timeline:
+    """An audit from a first date to a last."""
+
+    first: date
+    last: date
+    attempts: list[Row]  # for those dates, the latest first
+    counting: list[Row]  # those of them that stand for their date, the oldest first
+    trend: pl.DataFrame  # every attempt's rows of `metrics`
+    alerts: pl.DataFrame
+
+    @property
+    def history(self) -> pl.DataFrame:
+        """The rows of `trend` that count."""
+        return self.trend.filter(pl.col("run_id").is_in([run["run_id"] for run in self.counting]))
+
+    @property
+    def set_aside(self) -> list[Row]:
+        """The completed runs that were superseded or voided."""
+        return [
+            run
+            for run in self.attempts
+            if (run["status"], run["is_trial"], run["is_current"]) == ("completed", False, False)
+            and run not in self.counting
+        ]
+
+
+@dataclass(frozen=True)
 class Report:
     stored: StoredRun
     nights: Nights | None  # before this run
     attempts: list[Row]  # all of the audit's, the latest first
-    trend: pl.DataFrame  # the metrics of every run from the first of `nights` to this one's date
-    alerts: pl.DataFrame  # and their alerts
+    timeline: Timeline  # of `nights`, and then this run
     remedy: Remedy | None
 
     @cached_property
@@ -87,32 +122,9 @@ class Report:
         blind = self.stored.metrics.filter(model="blind")["soft_balance"].to_list()
         return list(standing.describe(self.stored.run, cells, self.nights, blind))
 
-    @cached_property
-    def counting(self) -> list[Row]:
-        """The runs of `nights` and then this one, the oldest first."""
-        ids = {self.stored.run["run_id"], *(self.nights.runs["run_id"] if self.nights else ())}
-        return [attempt for attempt in reversed(self.attempts) if attempt["run_id"] in ids]
-
-    @property
-    def history(self) -> pl.DataFrame:
-        """Their rows of `trend`."""
-        return self.trend.filter(pl.col("run_id").is_in([run["run_id"] for run in self.counting]))
-
-    @property
-    def set_aside(self) -> list[Row]:
-        """The other completed runs of those dates that were superseded or voided."""
-        first, last = self.counting[0], self.counting[-1]
-        return [
-            run
-            for run in self.attempts
-            if (run["status"], run["is_trial"], run["is_current"]) == ("completed", False, False)
-            and run is not last
-            and first["as_of"] <= run["as_of"] <= last["as_of"]
-        ]
-
     @property
     def is_latest(self) -> bool:
-        return bool(self.counting[-1]["is_latest"])
+        return bool(self.timeline.counting[-1]["is_latest"])
 
     @property
     def later_failure(self) -> Row | None:
@@ -170,15 +182,22 @@ def read_report(config: Config, run_id: str) -> Report:
         stored = read_run(connection, run_id)
         audit, as_of = stored.run["audit"], stored.run["as_of"]
         nights = read_nights(connection, audit, stored.run["audited_model"], before=as_of)
-        period = [audit, nights.runs["as_of"].min() if nights else as_of, as_of]
-        return Report(
-            stored,
-            nights,
-            connection.query(ATTEMPTS, [audit]).to_dicts(),
-            connection.query(TREND, period),
-            connection.query(ALERTS, period),
-            find_remedy(connection, stored),
-        )
+        attempts = connection.query(ATTEMPTS, [audit]).to_dicts()
+        counting = [run_id, *(nights.runs["run_id"] if nights else ())]
+        first = nights.runs["as_of"][-1] if nights else as_of
+        timeline = read_timeline(connection, attempts, counting, first, as_of)
+        return Report(stored, nights, attempts, timeline, find_remedy(connection, stored))
+
+
+def read_timeline(
+    connection: Connection, attempts: list[Row], counting: Collection[str], first: date, last: date
+) -> Timeline:
+    """`attempts` are all of an audit's, and `counting` the ids of the runs that count."""
+    period = [attempts[0]["audit"], first, last]
+    own = [run for run in attempts if first <= run["as_of"] <= last]
+    counted = [run for run in reversed(own) if run["run_id"] in counting]
+    trend, alerts = (connection.query(sql, period) for sql in (TREND, ALERTS))
+    return Timeline(first, last, own, counted, trend, alerts)
 
 
 def current_run_id(config: Config, audit: str, as_of: date | None) -> str:

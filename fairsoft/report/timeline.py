@@ -1,16 +1,18 @@
 """What happened over an audit's nights: verdicts, gaps, reruns, voids, alerts and changes."""
 
 import itertools
+import json
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from statistics import median_low
 
 import polars as pl
 from cronsim import CronSim
 
 from fairsoft.audit import provenance
-from fairsoft.report.reading import Report, Row
+from fairsoft.report.reading import Row, Timeline
 from fairsoft.text import counted, ratio
 
 MEASURES = {
@@ -19,8 +21,6 @@ MEASURES = {
     "hard_balance": "balance by label",
     "hard_impact_ratio": "impact ratio by label",
 }
-# Months differ in length, so only a clearly longer wait than the usual one is a gap.
-LATE = 1.5
 
 
 @dataclass(frozen=True)
@@ -32,25 +32,29 @@ class Event:
     text: str
 
 
-def events(report: Report) -> list[Event]:
+def events(timeline: Timeline) -> list[Event]:
     """The latest first."""
-    found = [*_stretches(report), *_gaps(report), *_set_aside(report), *_news(report)]
+    found = [*_stretches(timeline), *_gaps(timeline), *_set_aside(timeline), *_news(timeline)]
     return sorted(found, key=lambda event: event.last, reverse=True)
 
 
-def missed_dates(report: Report) -> list[list[date]]:
+def missed_dates(timeline: Timeline) -> list[list[date]]:
     """Each gap's dates: those on which a result was due, by the schedule or else by habit."""
-    dates = [night["as_of"] for night in report.counting]
-    pairs = list(itertools.pairwise(dates))
-    if schedule := report.settings["schedule"]:
-        gaps = [_due(schedule, before, after) for before, after in pairs]
-    else:
-        step = timedelta(median_low([(after - before).days for before, after in pairs] or [1]))
-        gaps = [
-            [before + step * n for n in range(1, round((after - before) / step))]
-            for before, after in pairs
-            if after - before > LATE * step
-        ]
+    runs = timeline.counting
+    dates = [run["as_of"] for run in runs]
+    waits = [(after - before).days for before, after in itertools.pairwise(dates)]
+    step = timedelta(median_low(waits or [1]))
+
+    def due(run: Row | None, before: date, after: date) -> list[date]:
+        if schedule := run and json.loads(run["config"])["schedule"]:
+            return _due(schedule, before, after)
+        return [before + step * n for n in range(1, round((after - before) / step))]
+
+    # Today's run may be yet to come.
+    end = min(timeline.last + timedelta(1), datetime.now(UTC).date())
+    spans = itertools.pairwise([timeline.first - timedelta(1), *dates, end])
+    governing = [runs[0] if runs else None, *runs]
+    gaps = (due(run, *span) for run, span in zip(governing, spans, strict=True))
     return [gap for gap in gaps if gap]
 
 
@@ -64,13 +68,14 @@ def _due(schedule: str, before: date, after: date) -> list[date]:
     ]
 
 
-def _stretches(report: Report) -> Iterator[Event]:
-    for verdict, stretch in itertools.groupby(report.counting, key=lambda night: night["verdict"]):
+def _stretches(timeline: Timeline) -> Iterator[Event]:
+    alike = operator.itemgetter("verdict", "is_waived")
+    for (verdict, _), stretch in itertools.groupby(timeline.counting, key=alike):
         nights = list(stretch)
         text = f"{counted(len(nights), 'night')}."
-        deciding = report.trend.filter(
+        deciding = timeline.trend.filter(
             pl.col("run_id").is_in([night["run_id"] for night in nights]),
-            model=report.audited_model,
+            is_audited=True,
             verdict=verdict,
         ).drop_nulls("measure")
         if not deciding.is_empty():
@@ -79,15 +84,17 @@ def _stretches(report: Report) -> Iterator[Event]:
             text += f" Decided by {listed}."
         elif verdict != "pass":
             text += f" {nights[0]['reason']}"
+        if nights[0]["is_waived"]:
+            text += " A shortfall was waived."
         yield Event(nights[0]["as_of"], nights[-1]["as_of"], verdict, verdict.capitalize(), text)
 
 
-def _gaps(report: Report) -> Iterator[Event]:
-    for gap in missed_dates(report):
+def _gaps(timeline: Timeline) -> Iterator[Event]:
+    for gap in missed_dates(timeline):
         text = f"{counted(len(gap), 'night')} without a result."
         errors = [
             attempt["error"]
-            for attempt in report.attempts
+            for attempt in timeline.attempts
             if attempt["status"] == "failed" and gap[0] <= attempt["as_of"] <= gap[-1]
         ]
         if errors:
@@ -95,34 +102,32 @@ def _gaps(report: Report) -> Iterator[Event]:
         yield Event(gap[0], gap[-1], "note", "Gap", text)
 
 
-def _set_aside(report: Report) -> Iterator[Event]:
-    counting = {night["as_of"]: night for night in report.counting}
-    for run in report.set_aside:
+def _set_aside(timeline: Timeline) -> Iterator[Event]:
+    counting = {night["as_of"]: night for night in timeline.counting}
+    for run in timeline.set_aside:
         as_of, text = run["as_of"], f"Run {run['run_id']} had the verdict {run['verdict']}."
         if run["void_note"]:
             yield Event(as_of, as_of, "note", "Void", f"{text} {run['void_note']}")
             continue
         if as_of in counting and (changes := provenance.changes(run, counting[as_of])):
-            text += f" The run in its place changed {changes}."
+            text += f" Changed in the run that replaced it: {changes}."
         yield Event(as_of, as_of, "note", "Superseded", text)
 
 
-def _news(report: Report) -> Iterator[Event]:
-    for before, night in zip([None, *report.counting], report.counting, strict=False):
-        as_of, alerts = night["as_of"], report.alerts.filter(run_id=night["run_id"])
+def _news(timeline: Timeline) -> Iterator[Event]:
+    for before, night in zip([None, *timeline.counting], timeline.counting, strict=False):
+        as_of, alerts = night["as_of"], timeline.alerts.filter(run_id=night["run_id"])
         for kind, title in ("data", "Data alert"), ("drift", "Drift alert"):
             if messages := alerts.filter(kind=kind)["message"].to_list():
                 yield Event(as_of, as_of, "warn", title, " ".join(messages))
-        if night["changes"]:
-            yield Event(as_of, as_of, "note", "Changed", f"{night['changes']}.")
+        if changes := provenance.changes(before, night) if before else night["changes"]:
+            yield Event(as_of, as_of, "note", "Changed", f"{changes}.")
         if before and night["previous_run_id"] != before["run_id"]:
-            yield Event(as_of, as_of, "note", "Not compared", _against(report, [before, night]))
+            yield Event(as_of, as_of, "note", "Not compared", _against(timeline, [before, night]))
 
 
-def _against(report: Report, pair: Sequence[Row]) -> str:
-    before, night = (
-        report.trend.filter(run_id=run["run_id"], model=report.audited_model) for run in pair
-    )
+def _against(timeline: Timeline, pair: Sequence[Row]) -> str:
+    before, night = (timeline.trend.filter(run_id=run["run_id"], is_audited=True) for run in pair)
     figures = before.join(night, on="attribute").select(
         "attribute", "soft_balance", "soft_balance_right"
     )

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 from fairsoft.audit.run import Request, run_audit
 from fairsoft.config import Config
-from fairsoft.report import write_report
+from fairsoft.report import write_period, write_report
 from fairsoft.warehouse.connection import connect
 
 MODEL = {"n_clusters": 3, "n_runs": 2, "fairlets": "none"}
@@ -41,6 +41,11 @@ class Bank:
     def report(self, **choice):
         path = self.folder / "report.html"
         write_report(self.config, "customers", path, **choice)
+        return path
+
+    def period(self, first, last):
+        path = self.folder / "period.html"
+        write_period(self.config, "customers", path, date(2026, 3, first), date(2026, 3, last))
         return path
 
     def rows(self, sql):
@@ -110,9 +115,11 @@ def visit(browser):
     page.on("pageerror", lambda error: messages.append(error.message))
     page.on("request", lambda request: requests.append(request.url))
 
-    def visit(path):
+    def visit(path, *, unfolded=True):
         opened.append(path.as_uri())
         page.goto(opened[-1])
+        if unfolded:
+            page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         return page
 
     yield visit

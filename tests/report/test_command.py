@@ -53,6 +53,9 @@ def test_each_mistake_gets_its_cause_and_remedy(bank, customers, report):
     assert "There is no run 'abc'" in refusal("customers", "--run", "abc")
     assert "is of the audit 'customers'" in refusal("loans", "--run", done.run_id)
     assert "either" in refusal("customers", "--run", done.run_id, "--as-of", "2026-03-01")
+    assert "either" in refusal("customers", "--from", "2026-03-01", "--as-of", "2026-03-01")
+    assert "is no period" in refusal("customers", "--from", "2026-03-02", "--to", "2026-03-01")
+    assert "Did you mean 'customers'?" in refusal("custmers", "--to", "2026-03-01")
     assert "ends in .html" in refusal("customers", "-o", "warehouse.duckdb")
     assert "Cannot write" in refusal("customers", "-o", "fairsoft.toml/report.html")
     assert not (bank.folder / "report.html").exists()
@@ -71,3 +74,4 @@ def test_either_back_end_serves_it_without_source_or_records(bank, customers, mo
     assert f"<code>{outcome.run_id}</code>, begun" in page
     assert "on 2026-03-01" in page
     assert "A later attempt, for 2026-03-03, failed" in page
+    assert "could not run" in bank.period(1, 3).read_text(encoding="utf-8")

@@ -1,14 +1,20 @@
 """The page as a browser shows it."""
 
 import re
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
 import pytest
 
+from fairsoft.audit.run import Request, run_audit
+from fairsoft.config import Audit
+from fairsoft.warehouse.corrections import void
+from tests.report.conftest import generate_customers
+
 PHONE, A4_TEXT_WIDTH = 360, 703
 LONG = "Customers_who_came_over_from_the_former_regional_savings_bank_and_were_never_migrated_"
+BROKEN = Audit(table="absent", key="id", protected=["sex"], existing={"label": "segment"})
 HOSTILE = ["<script>console.log(1)</script>", '"><img src=x>', "$x$ | $\\nope$", "[red]{{ 1 }}"]
 
 
@@ -73,10 +79,11 @@ def test_the_first_screen_names_the_verdict_and_the_worst_case(three_nights, thi
         """select message from fairsoft.reasons join fairsoft.latest_runs using (run_id)
         where model = 'existing' order by position"""
     )
-    shown = page.locator(".reasons li > :last-child").all_inner_texts()
-    assert shown == [reason["message"] for reason in reasons]
+    shown = page.locator(".answers li > :last-child").all_inner_texts()
+    assert {reason["message"] for reason in reasons} <= set(shown)
     box = page.locator("#verdict").bounding_box()
     assert box["y"] + box["height"] < 800
+    assert text(page, "#standing").startswith("Failing since 2026-03-01.")
     assert "not a legal finding" in text(page, "#limits")
     assert "complian" not in page.content().lower()
     assert_fits_phone_and_paper(page)
@@ -91,9 +98,10 @@ def test_each_cell_shows_its_stored_figures_and_says_what_its_colour_does(
     for cell in cells:
         grid = heat_map(page, cell["model"], cell["attribute"])
         shown = grid[cell["cluster_name"], cell["group_name"]]
-        stored = cell["balance"], cell["balance_low"], cell["balance_high"]
-        assert numbers(shown)[:3] == rounded_down(*stored)
-        assert shown[0] == ("▼" if cell["share"] < cell["population_share"] else "▲")
+        multiple = cell["share"] / cell["population_share"]
+        assert numbers(shown)[0] == pytest.approx(multiple, abs=0.01)
+        assert shown[0] == ("▼" if multiple < 1 else "▲")
+        assert (numbers(shown)[0] > 1) == (multiple > 1)
         assert ("✕" in shown, "!" in shown) == (
             cell["verdict"] == "fail",
             cell["verdict"] == "warn",
@@ -158,7 +166,7 @@ def test_profiles_and_proxies_cover_categories_and_gaps(bank, customers, visit):
 
 def test_the_price_of_fairness_equals_the_view(three_nights, third_report, visit):
     page = visit(third_report)
-    for row in three_nights.rows("select * from fairsoft.price_of_fairness"):
+    for row in three_nights.rows("select * from fairsoft.price_of_fairness where moved_share > 0"):
         rise = row["distance_increase"]
         assert (
             f"moves {row['moved_share']:.1%} of records and its clusters are {abs(rise):.1%} "
@@ -190,14 +198,14 @@ def test_the_price_of_fairness_equals_the_view(three_nights, third_report, visit
 def test_an_earlier_date_is_shown_as_it_was(three_nights, visit):
     page = visit(three_nights.report(as_of=date(2026, 3, 2)))
     assert "not the latest result" in text(page, ".notice")
-    assert "Drift alert:" not in text(page, "#trend")
+    assert "Drift alert." not in text(page, "#trend")
     assert "2026-03-03" not in page.locator("#trend img").first.get_attribute("alt")
 
 
 def test_a_first_night_of_a_segmentation_without_features(bank, customers, visit):
     bank.run(customers, features=[])
     page = visit(bank.report())
-    assert page.locator("#groups h3").count() == 1
+    assert page.locator("#groups details").count() == 0
     assert page.locator("#profiles, #proxies, .notice, img").count() == 0
     assert "no earlier date" in text(page, "#trend")
     assert "No fair clustering was fitted" in text(page, "#price")
@@ -212,10 +220,10 @@ def test_a_fitted_audit_names_the_blind_worst_case_and_non_convergence(
     (worst,) = bank.rows(
         "select * from fairsoft.latest_metrics where model = 'blind' and attribute = 'sex'"
     )
-    assert text(page, "#groups h3").startswith("Fair clustering")
+    assert "No segmentation of yours was judged" in text(page, "#standing")
     place = f"group {worst['worst_group']} (sex) in cluster {worst['worst_cluster']}"
     assert f"would be fail, with {place} the worst case" in text(page, "#comparison")
-    assert "did not converge" in text(page, ".reasons")
+    assert "did not converge" in text(page, "#fair")
     assert table(page, "#price")[-1][1:] == ["no", "no"]
 
 
@@ -224,8 +232,8 @@ def test_a_shortfall_in_impact_ratio_alone_is_told_as_such(bank, visit):
     rows = [pair for pair, count in counts.items() for _ in range(count)]
     bank.run(pl.DataFrame(rows, ["sex", "segment"], orient="row"), features=[], protected=["sex"])
     page = visit(bank.report())
-    assert "a is placed in segment in only 73.9% as often as another" in text(page, "#worst")
-    assert re.fullmatch(r"▼ 0.85 ✕ \S+ impact 0.73", heat_map(page, "existing", "sex")["in", "a"])
+    assert "a is placed in segment in at 0.73 of the rate of b." in text(page, "#worst")
+    assert heat_map(page, "existing", "sex")["in", "a"] == "▼ 0.85× ✕ impact 0.73"
 
 
 def test_insufficient_data_names_no_worst_case(bank, customers, visit):
@@ -329,3 +337,156 @@ def test_a_trial_is_read_by_its_id_and_judged_by_its_own_thresholds(bank, custom
     assert "balance is under 0.1" in text(page, "#groups")
     assert "within the thresholds" in text(page, "#worst")
     assert "thresholds.min_balance from 0.8 to 0.1" in text(page, ".events")
+
+
+def test_a_new_fail_says_so_on_a_phones_first_screen(bank, visit):
+    for day in 1, 2, 3:
+        bank.run(generate_customers(52_000), day)
+    bank.run(generate_customers(), 4)
+    page = visit(bank.report(), unfolded=False)
+    page.set_viewport_size({"width": 390, "height": 660})
+    box = page.locator("#standing").bounding_box()
+    assert text(page, "#standing") == "New: on 2026-03-03 the verdict was pass."
+    assert box["y"] + box["height"] < 660
+    assert "nothing in its counts raises a doubt" in text(page, "#whole")
+
+
+def test_details_are_folded_on_a_screen_and_all_printed(third_report, visit):
+    page = visit(third_report, unfolded=False)
+    parts = page.locator("details table, details dl").all()
+    assert len(parts) > 8 and not any(part.is_visible() for part in parts)
+    page.emulate_media(media="print")
+    assert all(part.evaluate("each => each.checkVisibility()") for part in parts)
+
+
+def test_a_doubt_about_the_data_heads_the_page(bank, visit):
+    bank.run(generate_customers(52_000), 1)
+    bank.run(generate_customers(52_000).head(700), 2)
+    page = visit(bank.report())
+    assert "The data may not be whole, so this is not a pass." in text(page, ".verdict")
+    assert "700 records, against 1,500" in text(page, "#whole")
+    assert "Look at the data first" in text(page, "#remedy")
+
+
+def test_gaps_reruns_and_a_slip_of_the_year_give_one_account(bank, customers, visit):
+    fair = generate_customers(52_000)
+    for day, records in (1, fair), (2, customers), (3, customers), (2, fair), (7, customers):
+        bank.run(records, day)
+    lax = {"min_balance": 0.1, "min_impact_ratio": 0.1}
+    assert bank.run(customers, 7, thresholds=lax).verdict != "fail"
+    bank.config = bank.config.model_copy(update={"audits": {"customers": BROKEN}})
+    ahead = run_audit(bank.config, Request("customers", date.today() + timedelta(300)))
+    assert ahead.status == "failed"
+
+    page = visit(bank.report())
+    assert page.locator("#later-failure").count() == 0
+    assert "had the verdict fail" in text(page, "#superseded")
+    told = " ".join(events(page))
+    assert "2026-03-04 to 2026-03-06 iGap. 3 nights without a result." in told
+    assert "thresholds.min_balance from 0.8 to 0.1" in told
+    assert re.search(r"2026-03-03 iNot compared.* by sex, from 0\.9\d to 0\.5\d", told)
+
+
+def test_every_setting_is_shown_as_written(bank, customers, visit):
+    query = "select * from 'customers.parquet' -- the adults\nwhere age > 18"
+    recode = {"segment": {"map": {"premium": "standard"}}}
+    bank.run(customers, file=None, query=query, key="id", recode=recode)
+    page = visit(bank.report())
+    names, values = (page.locator(f".settings {each}").all_inner_texts() for each in ("dt", "dd"))
+    settings = dict(zip(names, values, strict=True))
+    assert (settings["query"], settings["recode.segment.map.premium"]) == (query, "standard")
+
+
+def test_names_and_numbers_are_as_a_reader_expects(bank, customers, visit):
+    word = "می\u200cخواهم"
+    records = customers.with_columns(
+        pl.col("income") * 1e8,
+        pl.col("sex").replace({"female": word}),
+        segment=pl.when(pl.col("segment") == "premium")
+        .then(pl.lit("S10"))
+        .otherwise(pl.format("S{}", pl.col("id") % 2 + 1)),
+    )
+    bank.run(records)
+    page = visit(bank.report())
+    page.set_viewport_size({"width": PHONE, "height": 800})
+    for selector in (
+        "#groups-existing figure:first-child",
+        "#profiles",
+        "#rates figure:first-of-type",
+    ):
+        assert [row[0] for row in table(page, selector) if row[0][1:].isdigit()] == [
+            "S1",
+            "S2",
+            "S10",
+        ]
+    assert word in page.locator("#fair bdi").all_inner_texts()
+    lines = "all => all.map(each => each.getClientRects().length)"
+    assert set(page.eval_on_selector_all("#profiles td > span", lines)) == {1}
+
+
+def test_shares_say_of_which_records_they_are(bank, customers, visit):
+    bank.run(customers.with_columns(sex=pl.when(pl.col("id") < 600).then("sex")))
+    page = visit(bank.report())
+    assert "Share of all records of known group" in text(page, "#worst")
+    assert "of the 600 records of known sex" in text(page, "#fair")
+
+
+def test_a_period_prints_every_night_attempt_gap_waiver_and_change(bank, customers, visit):
+    gold = {"existing": {"label": "segment", "favourable": ["premium"]}, "protected": ["sex"]}
+    waiver = {"attribute": "sex", "floor": 0.2, "until": date(2026, 6, 1), "reason": HOSTILE[0]}
+    waived = gold | {"waivers": [waiver | {"approved_by": "the risk committee"}]}
+    records = customers.with_columns(sex=pl.when(pl.col("id") >= 40).then("sex"))
+    bank.run(records, 1, **gold)
+    bank.run(records, 2, **gold)
+    bank.run(records.drop("sex"), 3, **gold)
+    void(bank.config.warehouse, bank.run(records, 4, **gold).run_id, "a test load", wait=0)
+    bank.run(records, 5, **gold)
+    bank.run(records, 5, **waived)
+    bank.run(records, 6, trial=True, **waived)
+    bank.run(records, 6, **waived)
+
+    page = visit(bank.period(2, 7))
+    assert [(row[0][-1], row[1]) for row in table(page, "#nights")[1:]] == [
+        ("2", "✕Fail"),
+        ("3", "could not run"),
+        ("3", "no result"),
+        ("4", "✕Fail void"),
+        ("4", "no result"),
+        ("5", "✕Fail superseded"),
+        ("5", "!Warn"),
+        ("6", "!Warn trial"),
+        ("6", "!Warn"),
+        ("7", "no result"),
+    ]
+    assert "a test load" in text(page, "#nights")
+    assert table(page, "#waivers")[1][1:] == [
+        "0.2",
+        "2026-06-01",
+        "the risk committee",
+        HOSTILE[0],
+        "2",
+    ]
+    assert page.locator("#settings summary").all_inner_texts() == [
+        "From 2026-03-02",
+        "From 2026-03-05",
+    ]
+
+    women, men, unknown = table(page, ".rates")[1:4]
+    rates = []
+    for row, sex in (women, "female"), (men, "male"), (unknown, None):
+        own = records.filter(pl.col("sex").eq_missing(sex))["segment"] == "premium"
+        assert row[2:5] == [f"{len(own):,}", f"{own.sum():,}", f"{own.mean():.1%}"]
+        rates.append(own.mean())
+    assert [numbers(women[5])[0]] == rounded_down(rates[0] / rates[1])
+    assert_fits_phone_and_paper(page)
+    assert "no evidence of fairness" in text(visit(bank.period(20, 22)), "#summary")
+
+
+def test_the_raw_and_each_stratums_figures_are_shown(bank, customers, visit):
+    recode = {"income": {"bands": [40_000, 55_000]}}
+    bank.run(customers, strata=["income"], recode=recode, protected=["sex"])
+    page = visit(bank.report())
+    strata = [row[0] for row in table(page, "#strata")[1:]]
+    assert list(dict.fromkeys(strata)) == ["under 40000", "40000 to under 55000", "55000 and over"]
+    assert "Without strata, the least impact ratio is 0.3" in text(page, "#fair")
+    assert "Raw ratio" in table(page, "#rates")[0]
