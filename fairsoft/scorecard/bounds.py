@@ -89,9 +89,9 @@ class Bounds:
         sizes = mass.sum(axis=1) @ self.members
         return np.asarray((self.members / np.where(sizes > 0, sizes, 1)).T)
 
-    def ratios(self, mass: Floats) -> Floats:
+    def ratios(self, mass: Floats, to_rates: Floats | None = None) -> Floats:
         """What each bound holds to its floor. Infinite where there is nothing to compare with."""
-        rates = self.to_rates(mass) @ mass
+        rates = (self.to_rates(mass) if to_rates is None else to_rates) @ mass
         top, bottom = rates[self.above, self.segment], rates[self.below, self.segment]
         return np.asarray(np.divide(top, bottom, out=np.full_like(top, np.inf), where=bottom > 0))
 

@@ -32,20 +32,24 @@ class Sample:
     """Records as the bands that they fall in. A repair has a set of bands for each old segment."""
 
     design: sparse.csr_array  # (records, origins x bands) 1 where a record is in a band
+    origins: Ints  # (records,)
     weights: Floats  # (records,)
     bounds: Bounds
 
     def __getitem__(self, rows: Ints) -> Self:
         bounds = replace(self.bounds, cells=self.bounds.cells[rows])
-        return type(self)(self.design[rows], self.weights[rows], bounds)
+        return type(self)(self.design[rows], self.origins[rows], self.weights[rows], bounds)
 
     @cached_property
     def shares(self) -> Floats:
         return np.asarray(self.weights / self.weights.sum())
 
+    def totals(self, points: Floats) -> Floats:
+        """(records, segments), of `points` that are (origins, bands, segments)."""
+        return np.asarray(self.design @ points.reshape(-1, points.shape[-1]))
+
     def labels(self, points: Floats) -> Ints:
-        """`points` is (origins, bands, segments)."""
-        return np.asarray((self.design @ points.reshape(-1, points.shape[-1])).argmax(axis=1))
+        return np.asarray(self.totals(points).argmax(axis=1))
 
     def mass(self, points: Floats) -> Floats:
         return self.bounds.mass(self.labels(points), self.weights, points.shape[-1])

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from fairsoft.config import Thresholds
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_SCORECARD_BANDS, MAX_SCORECARD_BOUNDS, MAX_SCORECARD_SEGMENTS
-from fairsoft.numerics.blocks import Bools, Floats, Ints, serial_blas
+from fairsoft.numerics.blocks import Bools, Floats, Ints, map_parallel, serial_blas
 from fairsoft.numerics.encoding import Encoding, Features
 from fairsoft.numerics.groups import Attribute, combinations
 from fairsoft.numerics.segmentation import Segmentation
@@ -62,9 +62,11 @@ class Schedule:
 
 
 REPAIR = Schedule(slope=2, caution=40, warm=0.06, sharp=0.01)
-FRESH = Schedule(slope=10, caution=100, warm=0.1, sharp=0.03)
+FRESH = Schedule(slope=10, caution=500, warm=0.1, sharp=0.03)
 # The first temperature of each try at new segments. Only heat lets a far, small cluster move.
-FIRST_TEMPERATURES = (0.3, 2.0, 2.0, 2.0)
+FIRST_TEMPERATURES = (0.3, *[2.0] * 9)
+# The tries are compared on this many records, and only the best goes on to all.
+TRIAL_RECORDS = 6_000
 
 
 @dataclass(frozen=True)
@@ -242,9 +244,8 @@ def fresh(training: Training, names: tuple[str, ...]) -> Fit:
     task = _Task.of(training, np.zeros(len(training.rows), np.int16), 1, n_clusters)
     sample, floor = task.sample, task.sample.bounds.floor
     space = _Space(training, sample)
-    starts = [space.k_means(n_clusters, try_) for try_ in range(len(FIRST_TEMPERATURES))]
-    starts = [starts[0], *starts[:-1]]
-    blind = task.candidate(np.round(POINTS * space.totals(starts[0])), loss=1)
+    best_means = space.k_means(n_clusters, 0)
+    blind = task.candidate(np.round(POINTS * space.totals(best_means)), loss=1)
     mass = sample.mass(blind.points)
 
     candidates = []
@@ -256,21 +257,33 @@ def fresh(training: Training, names: tuple[str, ...]) -> Fit:
             loss = space.loss(space.means(descent.points))
             return Goal(loss, np.zeros((1, n_clusters)), aim, least, most, temperature)
 
-        def annealed(means: Floats, heat: float) -> Descent:
-            descent = task.descent(space.totals(means), FRESH)
-            for temperature in np.geomspace(heat, FRESH.warm, 14):
+        def cooled(descent: Descent, heat: float, n_steps: int) -> Descent:
+            for temperature in np.geomspace(heat, FRESH.warm, n_steps):
                 descent = replace(descent, base=space.totals(space.means(descent.points)))
                 descent = descent.step(goal_for(descent, temperature))
             return descent
 
+        def tried(start: tuple[Floats, float]) -> Descent:
+            few = np.arange(min(len(training.rows), TRIAL_RECORDS))
+            return cooled(task.descent(space.totals(start[0]), FRESH).on(few), start[1], 14)
+
         def promise(descent: Descent) -> float:
             """The cost, and about what it would take to close the shortfall."""
             goal, labels = goal_for(descent, FRESH.warm), sample.labels(descent.points)
-            shortfall = goal.floor - sample.bounds.ratios(sample.mass(descent.points))
+            shortfall = goal.floor - sample.bounds.ratios(descent.sample.mass(descent.points))
             cost = goal.loss[np.arange(len(labels)), labels] @ sample.shares
             return float(cost + shortfall.max(initial=0))
 
-        descent = min(map(annealed, starts, FIRST_TEMPERATURES), key=promise)
+        def on_all(descent: Descent) -> Descent:
+            return cooled(
+                replace(descent, rows=np.arange(len(training.rows)), sample=sample), 0.2, 5
+            )
+
+        # The best of k-means is tried both cool and hot.
+        others = (space.k_means(n_clusters, try_) for try_ in range(1, len(FIRST_TEMPERATURES) - 1))
+        starts = list(zip([best_means, best_means, *others], FIRST_TEMPERATURES, strict=True))
+        finalists = sorted(map_parallel(tried, starts), key=promise)[:3]
+        descent = min(map_parallel(on_all, finalists), key=promise)
         search = Search.start(descent, task.margins, (least / 2, most))
         search.settle(replace(goal_for(descent, FRESH.warm), floor=floor), FRESH.sharp)
         goal = replace(goal_for(search.whole, FRESH.sharp), floor=floor)
@@ -317,7 +330,7 @@ class _Task:
         # Aimed at such groups, points could only chase the chance in their records.
         bounds = bounds.at(np.where(np.array(is_unseen)[bounds.attribute], 0, bounds.floor))
         rows = design(training.bands, training.widths, origins, n_origins)
-        sample = Sample(rows, training.weights, bounds)
+        sample = Sample(rows, origins, training.weights, bounds)
         in_test = (1 - HELD_OUT) / HELD_OUT / training.stands_for
         squares = np.bincount(bounds.cells, sample.shares**2 * (1 + in_test)).astype(float)
         return cls(training, sample, Margins(bounds, squares, training.margin), unseen)
@@ -328,7 +341,7 @@ class _Task:
 
     def candidate(self, points: Floats, loss: float) -> Candidate:
         """For points that were made without the groups, and so cannot have learnt their chance."""
-        return Candidate(points, self.sample.bounds.ratios(self.sample.mass(points)), loss, 0)
+        return Candidate(points, self.sample.bounds.ratios(self.sample.mass(points)), loss)
 
     def choose(self, candidates: Sequence[Candidate]) -> Candidate:
         """The nearest to the aim, and of those that meet it the cheapest."""

@@ -5,23 +5,27 @@ scorecards are therefore fitted alongside, each without a quarter of the records
 that quarter is added to the aim, and so is a margin for chance.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from fairsoft.numerics.blocks import Floats
+from fairsoft.numerics.blocks import Floats, Ints, map_parallel
 from fairsoft.scorecard.bounds import Bounds
 from fairsoft.scorecard.descent import Descent, Goal, Sample
 
 FOLDS = 4
-# Margins take at most this much of the room between a floor and 1: that for chance, then both.
-MOST_FOR_CHANCE, MOST_IN_ALL = 0.5, 0.85
-# A ratio this near its aim has met it. Whole records cannot hit one exactly.
-NEAR = 0.005
+# Of the room between a floor and 1, a margin of this many standard errors may take half. The
+# allowance for optimism may take this part of what is left.
+HALF_WIDTH, MOST_FOR_OPTIMISM = 1.5, 0.7
 # The steps in which points take shape, then in which they settle, then for each looser aim.
 SHAPING, SETTLING, LOOSENING = 4, 5, 3
+# The changes to a segment's starting points that trimming tries, and what it will pay in loss to
+# close a shortfall in ratios, or in shares of all records.
+NUDGES = (-8, -4, -2, -1, 1, 2, 4, 8)
+RATIO_PRICE, SIZE_PRICE = 2.0, 100.0
+SWEEPS = 6
 # Where the trade-off is sampled, as parts of the way from the starting ratios to the thresholds.
 LOOSER = (0.75, 0.5, 0.25)
 
@@ -31,7 +35,6 @@ class Candidate:
     points: Floats  # (origins, bands, segments)
     ratios: Floats  # (bounds,) to be expected on new records
     loss: float
-    shortfall: float  # of those ratios from the aim, summed
     fits_sizes: bool = True
 
 
@@ -44,7 +47,10 @@ class Margins:
     def aim(self, floor: Floats, mass: Floats) -> Floats:
         """What the ratios should be on average, for a test to find them at `floor` or above."""
         wary = floor * np.exp((self.width * self.bounds.errors(mass, self.squares)).clip(0, 9))
-        return np.asarray(np.minimum(wary, floor + MOST_FOR_CHANCE * (1 - floor)))
+        return np.asarray(np.minimum(wary, self.most(floor)))
+
+    def most(self, floor: Floats) -> Floats:
+        return floor + (1 - floor) * self.width / (self.width + HALF_WIDTH)
 
 
 @dataclass
@@ -78,29 +84,72 @@ class Search:
     def candidates(self, goal: Goal, start: Floats) -> Iterator[Candidate]:
         """The best for the goal, then for looser ones on the way back to the `start` ratios."""
         goal = replace(goal, is_sharp=True)
-        yield best(self.step(goal) for _ in range(SETTLING))
+        yield self._best(goal, SETTLING)
         reach = (start / goal.floor.clip(1e-9))[goal.floor > 0].min(initial=1)
         for part in LOOSER if reach < 1 else ():
             looser = replace(goal, floor=goal.floor * (reach + part * (1 - reach)))
-            yield best(self.step(looser) for _ in range(LOOSENING))
+            yield self._best(looser, LOOSENING)
 
-    def step(self, goal: Goal) -> Candidate:
-        sample, bounds = self.sample, self.sample.bounds
-        aim = self.margins.aim(goal.floor, sample.mass(self.whole.points))
-        most = goal.floor + MOST_IN_ALL * (1 - goal.floor)
+    def step(self, goal: Goal) -> None:
+        aim = self.margins.aim(goal.floor, self.sample.mass(self.whole.points))
+        most = 1 - (1 - MOST_FOR_OPTIMISM) * (1 - self.margins.most(goal.floor))
         tighter = replace(goal, floor=np.minimum(aim * np.exp(self.optimism), most))
-        self.whole, *self.folds = (each.step(tighter) for each in (self.whole, *self.folds))
+        everyone = [self.whole, *self.folds]
+        self.whole, *self.folds = map_parallel(lambda each: each.step(tighter), everyone)
         self.optimism = (self.optimism + self._measure_optimism()) / 2
 
-        labels, mass = sample.labels(self.whole.points), sample.mass(self.whole.points)
-        ratios, sizes = bounds.ratios(mass) / np.exp(self.optimism), mass.sum(axis=0)
-        return Candidate(
-            points=self.whole.points,
-            ratios=ratios,
-            loss=float(goal.loss[np.arange(len(labels)), labels] @ sample.shares),
-            shortfall=float((aim - NEAR - ratios).clip(0).sum()),
-            fits_sizes=bool(((self.sizes[0] <= sizes) & (sizes <= self.sizes[1])).all()),
-        )
+    def _best(self, goal: Goal, n_steps: int) -> Candidate:
+        found = []
+        for _ in range(n_steps):
+            self.step(goal)
+            found.append(self._trimmed(goal))
+        return min(found, key=lambda pair: (not pair[1].fits_sizes, pair[0]))[1]
+
+    def _trimmed(self, goal: Goal) -> tuple[float, Candidate]:
+        """The points with each segment's start nudged, and the price of their loss and shortfalls.
+
+        Where two segments are nearly tied for a block of records, p shares it out and the highest
+        total does not. So this last search counts whole records.
+        """
+        sample, bounds, points = self.sample, self.sample.bounds, self.whole.points.copy()
+        n_segments, (least, most) = points.shape[-1], self.sizes
+        totals, flattery = sample.totals(points), np.exp(self.optimism)
+        labels, mass = totals.argmax(axis=1), sample.mass(points)
+        aim, to_rates = self.margins.aim(goal.floor, mass), bounds.to_rates(mass)
+        loss = float(goal.loss[np.arange(len(labels)), labels] @ sample.shares)
+
+        def price(mass: Floats, loss: float) -> float:
+            shortfall = (aim - bounds.ratios(mass, to_rates) / flattery).clip(0).sum()
+            excess = np.maximum(least - mass.sum(axis=0), mass.sum(axis=0) - most).clip(0).sum()
+            return float(loss + RATIO_PRICE * shortfall + SIZE_PRICE * excess)
+
+        def moving(rows: Ints, to: Ints) -> tuple[Floats, float]:
+            after, shares = mass.copy(), sample.shares[rows]
+            np.add.at(after, (bounds.cells[rows], to), shares)
+            np.subtract.at(after, (bounds.cells[rows], labels[rows]), shares)
+            return after, loss + (goal.loss[rows, to] - goal.loss[rows, labels[rows]]) @ shares
+
+        lowest = price(mass, loss)
+        for _ in range(SWEEPS):
+            before = lowest
+            for origin, segment in np.argwhere(np.isfinite(goal.head_start)):
+                own = np.flatnonzero(sample.origins == origin)
+                others = np.delete(totals[own], segment, axis=1).max(axis=1, initial=-np.inf)
+                near = own[np.abs(totals[own, segment] - others) <= max(NUDGES)]
+                step = np.eye(n_segments)[segment]
+                tries = {n: (totals[near] + n * step).argmax(axis=1) for n in NUDGES}
+                prices = {n: price(*moving(near, to)) for n, to in tries.items()}
+                nudge = min(prices, key=lambda n: (prices[n], abs(n)))
+                if prices[nudge] < lowest - 1e-9:
+                    lowest, (mass, loss) = prices[nudge], moving(near, tries[nudge])
+                    labels[near] = tries[nudge]
+                    totals[own, segment] += nudge
+                    points[origin, 0, segment] += nudge
+            if lowest == before:
+                break
+        sizes = mass.sum(axis=0)
+        fits_sizes = bool(((least <= sizes) & (sizes <= most)).all())
+        return lowest, Candidate(points, bounds.ratios(mass) / flattery, loss, fits_sizes)
 
     def _measure_optimism(self) -> Floats:
         sample, bounds = self.sample, self.sample.bounds
@@ -110,7 +159,3 @@ class Search:
         others = bounds.mass(labels, sample.weights, own.shape[1])
         inside, outside = (np.log(bounds.ratios(mass).clip(0.01, 100)) for mass in (own, others))
         return np.asarray((inside - outside).clip(0))
-
-
-def best(candidates: Iterable[Candidate]) -> Candidate:
-    return min(candidates, key=lambda each: (not each.fits_sizes, each.shortfall, each.loss))
