@@ -26,3 +26,7 @@ MAX_SCORECARD_SEGMENTS = 30
 MAX_SCORECARD_BANDS = 1_000
 # Segments times the pairs of judged groups within each attribute.
 MAX_SCORECARD_BOUNDS = 30_000
+# Within strata a group has a rate of its own for each comparison, with a term for each combination
+# of groups and stratum. Each step of the fit multiplies them all.
+MAX_SCORECARD_POPULATIONS = 1_000
+MAX_SCORECARD_TERMS = 2_000_000

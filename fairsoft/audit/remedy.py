@@ -32,7 +32,7 @@ class Remedy:
 
 
 def find_remedy(connection: Connection, stored: StoredRun) -> Remedy | None:
-    """None if the user's own segments are balanced and no scorecard is shadowed."""
+    """None if there is nothing to mend, or a scorecard cannot mend it."""
     run, settings = stored.run, json.loads(stored.run["config"])
     cards = connection.query(SCORECARDS)
     if run["scorecard"]:
@@ -45,7 +45,8 @@ def find_remedy(connection: Connection, stored: StoredRun) -> Remedy | None:
 
     is_fitted = run["audited_model"] == "fair"
     own = stored.cluster_metrics.filter(model=run["audited_model"])
-    if not is_fitted and not own["verdict"].is_in(["fail", "warn"]).any():
+    is_short = own["verdict"].is_in(["fail", "warn"]) & ~own["is_waived"].fill_null(False)
+    if settings.get("estimated") or not (is_fitted or is_short.any()):
         return None
     opening = "The fair model needs each person's groups to place them. " if is_fitted else ""
     good = cards.filter("meets_thresholds", pl.col("as_of") <= run["as_of"], audit=run["audit"])

@@ -1,6 +1,18 @@
 """Segments by points that a database can add up, fair without reading anyone's group."""
 
+from fairsoft.config import Audit
+from fairsoft.errors import InputError
+
 # How far a repair may grow or shrink a segment, as a part of its size.
 MAX_SIZE_CHANGE = 0.25
 # How far above the thresholds a scorecard aims, in standard errors of its test.
 MARGIN = 1.5
+
+
+def refuse_estimated(audit: Audit) -> None:
+    if audit.estimated:
+        raise InputError(
+            f"A scorecard cannot be combined with estimated ({', '.join(audit.estimated)}). Points "
+            "tuned on the probabilities would break the assumption that corrects them, so a pass "
+            "would prove nothing. Use an audit of records whose groups are known."
+        )

@@ -1,13 +1,12 @@
 """What a scorecard aims at, as linear bounds, and the fewest moves that could meet them.
 
 A population's rate in a segment is the share of it that is placed there. Balance and the impact
-ratio both ask that one population's rate be at least some part of another's, so `Bounds.of` is
-the one place that knows the audit's policy.
+ratio both ask that one population's rate be at least some part of another's. Pooling over strata
+only changes how much each record counts towards a population.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 from typing import Self
 
 import numpy as np
@@ -15,15 +14,37 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from fairsoft.config import Thresholds
+from fairsoft.errors import InputError
+from fairsoft.limits import MAX_SCORECARD_BOUNDS, MAX_SCORECARD_POPULATIONS, MAX_SCORECARD_TERMS
 from fairsoft.numerics.blocks import Bools, Floats, Ints
-from fairsoft.numerics.groups import UNKNOWN, Attribute, combinations
+from fairsoft.numerics.groups import UNKNOWN, Attribute, Strata, combinations
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the verdict asks of one attribute's groups."""
+
+    thresholds: Thresholds
+    judged: Bools  # (groups,)
+    comparators: Bools  # (groups, groups) those that each group's impact ratio is relative to
+    favourable: tuple[int, ...] = ()  # if there are any, only too few in these segments counts
+    waived_to: Floats | None = None  # (groups, segments) NaN without a waiver
+
+    @classmethod
+    def between_all(cls, thresholds: Thresholds, judged: Bools) -> Self:
+        return cls(thresholds, judged, np.outer(judged, judged))
+
+    def floor(self, group: int, segment: int, is_balance: bool) -> float:
+        own = self.thresholds.min_balance if is_balance else self.thresholds.min_impact_ratio
+        waived = np.nan if self.waived_to is None else self.waived_to[group, segment]
+        return float(np.fmin(own, waived))
 
 
 @dataclass(frozen=True)
 class Bounds:
     """rate[above, segment] >= floor * rate[below, segment], for each bound."""
 
-    cells: Ints  # (records,) each record's combination of groups
+    cells: Ints  # (records,) each record's combination of groups and stratum
     members: Floats  # (cells, populations) how much of a cell counts towards a population
     above: Ints  # (bounds,) a population
     below: Ints  # (bounds,) a population
@@ -36,44 +57,36 @@ class Bounds:
     def of(
         cls,
         attributes: Sequence[Attribute],
-        judged: Sequence[Bools],
-        thresholds: Thresholds,
+        strata: Strata | None,
+        weights: Floats,
+        demands: Sequence[Demand],
         n_segments: int,
     ) -> Self:
-        """The populations are each attribute's records of known group, and its judged groups."""
-        distinct, cells = combinations([attribute.codes for attribute in attributes])
-        members: list[Bools] = []
-        pairs: list[tuple[int, int, int, bool]] = []
-        for place, (codes, wanted) in enumerate(zip(distinct.T, judged, strict=True)):
-            if not wanted.any():
-                continue
-            known = len(members)
-            members += [codes != UNKNOWN, *(codes == group for group in np.flatnonzero(wanted))]
-            groups = range(known + 1, len(members))
-            pairs += [(group, known, place, True) for group in groups]
-            pairs += [(known, group, place, True) for group in groups]
-            pairs += [(one, other, place, False) for one, other in permutations(groups, 2)]
-        table = np.array(pairs, dtype=np.intp).reshape(-1, 4).repeat(n_segments, axis=0)
-        above, below, attribute, is_balance = table.T
-        bounds = cls(
-            cells=cells,
-            members=np.array(members, dtype=np.float64).reshape(-1, len(distinct)).T,
-            above=above,
-            below=below,
-            segment=np.tile(np.arange(n_segments), len(pairs)),
-            floor=np.where(is_balance, thresholds.min_balance, thresholds.min_impact_ratio),
-            attribute=attribute,
-            is_balance=is_balance == 1,
-        )
-        return bounds.on(np.arange(len(cells)))
-
-    def on(self, rows: Ints) -> Self:
-        """The same bounds for some of the records. Those on a population that they lack go."""
-        cells = self.cells[rows]
-        present = np.bincount(cells, minlength=len(self.members)) @ self.members > 0
-        kept = present[self.above] & present[self.below]
-        each = ("above", "below", "segment", "floor", "attribute", "is_balance")
-        return replace(self, cells=cells, **{name: getattr(self, name)[kept] for name in each})
+        layers = np.zeros(len(weights), np.int32) if strata is None else strata.codes
+        distinct, cells = combinations([layers, *(attribute.codes for attribute in attributes)])
+        populations = _Populations(distinct[:, 0], np.bincount(cells, weights).astype(float))
+        rows: list[tuple[int, int, int, float, int, bool]] = []
+        for place, (codes, demand) in enumerate(zip(distinct.T[1:], demands, strict=True)):
+            for group in np.flatnonzero(demand.judged).tolist():
+                is_own = codes == group
+                pairs = []
+                if pair := populations.against_all(is_own, codes != UNKNOWN):
+                    pairs += (
+                        [(pair, True)] if demand.favourable else [(pair, True), (pair[::-1], True)]
+                    )
+                for other in np.flatnonzero(demand.comparators[group]):
+                    if other != group and (pair := populations.against(is_own, codes == other)):
+                        pairs.append((pair, False))
+                rows += [
+                    (*pair, segment, demand.floor(group, segment, is_balance), place, is_balance)
+                    for pair, is_balance in pairs
+                    for segment in demand.favourable or range(n_segments)
+                ]
+                within(len(rows), MAX_SCORECARD_BOUNDS, "comparisons of two groups in a segment")
+        table = np.array(rows).reshape(-1, 6).T
+        above, below, segment, _, attribute, is_balance = table.astype(np.intp)
+        members = np.reshape(populations.members, (-1, len(distinct))).T
+        return cls(cells, members, above, below, segment, table[3], attribute, is_balance == 1)
 
     def at(self, floor: Floats) -> Self:
         return replace(self, floor=floor)
@@ -106,6 +119,50 @@ class Bounds:
         spread = own[self.above] + own[self.below] - 2 * products[self.above, self.below]
         size = mass.sum(axis=0)[self.segment].clip(1e-9, 1)
         return np.asarray(np.sqrt(spread.clip(0) * (1 - size) / size))
+
+
+class _Populations:
+    """Pairs of populations, each pooled over the strata with Mantel and Haenszel's weights."""
+
+    def __init__(self, strata: Ints, sizes: Floats) -> None:
+        self.strata, self.sizes = strata, sizes  # of each cell
+        self.members: list[Floats] = []
+        self.places: dict[bytes, int] = {}
+
+    def against(self, own: Bools, other: Bools) -> tuple[int, int] | None:
+        """None if no stratum has both."""
+        top, bottom = self._pooled(own, other), self._pooled(other, own)
+        return (self._place(top), self._place(bottom)) if top.any() else None
+
+    def against_all(self, own: Bools, known: Bools) -> tuple[int, int] | None:
+        top, rest = self._pooled(own, known & ~own), self._pooled(known & ~own, own)
+        if not top.any():
+            return None
+        share = self.sizes @ own / (self.sizes @ known)
+        return self._place(top), self._place(share * top + (1 - share) * rest)
+
+    def _pooled(self, own: Bools, other: Bools) -> Floats:
+        """A record counts by the other side's share of its stratum."""
+        mine, theirs = (np.bincount(self.strata, self.sizes * each) for each in (own, other))
+        return np.asarray(own * (theirs / (mine + theirs).clip(1e-300))[self.strata])
+
+    def _place(self, members: Floats) -> int:
+        """Only proportions matter, so without strata a group is one population in all its pairs."""
+        members = (members / members.max()).round(9)
+        place = self.places.setdefault(members.tobytes(), len(self.members))
+        if place == len(self.members):
+            self.members.append(members)
+            within(place + 1, MAX_SCORECARD_POPULATIONS, "rates of groups in each segment")
+            within((place + 1) * len(members), MAX_SCORECARD_TERMS, "terms in its groups' rates")
+        return place
+
+
+def within(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"The scorecard would have over {limit:,} {things}, which is the limit. Use fewer "
+            "features, segments, groups or strata, or merge values with a recode table."
+        )
 
 
 def fewest_moves(bounds: Bounds, mass: Floats, max_size_change: float) -> float:

@@ -138,7 +138,10 @@ class Descent:
         )
 
         mass = sample.mass(self.points)
-        shortfall = _Shortfall(bounds.at(goal.floor), bounds.to_rates(mass), goal)
+        to_rates = bounds.to_rates(mass)
+        # Some of the records may lack a small group altogether.
+        floor = goal.floor * (to_rates.sum(axis=1) > 0)[bounds.above]
+        shortfall = _Shortfall(bounds.at(floor), to_rates, goal)
         # A bound is about ratios, so the same mass matters more in a smaller segment.
         sizes = np.maximum(mass.sum(axis=0), goal.smallest)
         stiffness = STIFFNESS / np.concatenate([sizes[bounds.segment], sizes, sizes])

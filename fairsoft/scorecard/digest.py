@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from fairsoft.audit.verdicts import Verdict
+from fairsoft.audit.verdicts import Verdict, counting
 from fairsoft.scorecard.card import MISSING as MISSING_BAND
 from fairsoft.scorecard.card import NumberBands
 from fairsoft.scorecard.stored import Proposal
@@ -36,7 +36,9 @@ def headline(proposal: Proposal) -> str:
     header = proposal.header
     held = counted(header["n_held_out"], "held-out record")
     if header["meets_thresholds"]:
-        return f'Scorecard "{proposal.name}" meets the thresholds on {held}.'
+        is_waived = proposal.cells.filter(stage="after")["is_waived"].any()
+        limits = "the thresholds, as far as they are not waived," if is_waived else "the thresholds"
+        return f'Scorecard "{proposal.name}" meets {limits} on {held}.'
     if header["verdict"] == Verdict.FAIL:
         return f'No scorecard reached the thresholds. The best, "{proposal.name}", fails on {held}.'
     return f'Scorecard "{proposal.name}" is not shown to meet the thresholds on {held}.'
@@ -72,15 +74,24 @@ def rule(proposal: Proposal) -> str:
     return "A record goes to the segment with the highest total, the first of them in a tie."
 
 
-def lowest(proposal: Proposal) -> Iterator[tuple[str, Any, Any]]:
-    """Each measure's title, and its lowest held-out figure before and after."""
-    judged = proposal.cells.drop_nulls("balance_high")
-    for measure, title in MEASURES.items():
-        yield (
-            title,
-            judged.filter(stage="before")[measure].min(),
-            judged.filter(stage="after")[measure].min(),
-        )
+def counted_cells(proposal: Proposal, stage: str) -> pl.DataFrame:
+    """The cells that a verdict can rest on."""
+    is_counted = pl.col("is_favourable").fill_null(True)
+    return proposal.cells.filter(is_counted, stage=stage).drop_nulls("balance_high")
+
+
+def worst_cell(cells: pl.DataFrame, measure: str) -> Row | None:
+    return next(cells.sort(counting(measure), nulls_last=True).iter_rows(named=True), None)
+
+
+def lowest(proposal: Proposal, stage: str, measure: str) -> float | None:
+    """On the held-out records."""
+    cell = worst_cell(counted_cells(proposal, stage), measure)
+    return cell[measure] if cell else None
+
+
+def short_cells(proposal: Proposal) -> pl.DataFrame:
+    return proposal.cells.filter(~pl.col("is_waived"), stage="after").drop_nulls("measure")
 
 
 def heading(proposal: Proposal) -> list[str]:
@@ -96,23 +107,25 @@ def heading(proposal: Proposal) -> list[str]:
 
 def findings(proposal: Proposal) -> list[Row]:
     """The reasons that no table gives."""
-    return proposal.reasons.filter(pl.col("kind") != "disparity").to_dicts()
+    is_shown = pl.col("kind") != "disparity"
+    if short_cells(proposal).is_empty():
+        is_shown |= pl.col("severity") != Verdict.PASS.value
+    return proposal.reasons.filter(is_shown).to_dicts()
 
 
 def advice(proposal: Proposal) -> str:
     """What to try, if it did not get there."""
-    after = proposal.cells.filter(stage="after")
-    if proposal.header["meets_thresholds"] or after["measure"].is_null().all():
+    if short_cells(proposal).is_empty():
         return ""
+    if "input" in proposal.reasons["kind"]:
+        return "Only other features could change that."
     limits = proposal.settings["thresholds"]
     expected = proposal.options.filter("is_chosen").row(0, named=True)
     if all(expected[measure] >= limits[f"min_{measure}"] for measure in MEASURES):
         return (
-            "The fit expected to get there. A larger --margin aims higher, and more records make "
-            "the test steadier."
+            "The fit expected to get there. More records make the test steadier, and a larger "
+            f"--margin than {proposal.header['margin']:g} aims higher."
         )
-    if "input" in proposal.reasons["kind"]:
-        return "Only other features could change that."
     more = "a larger --max-size-change, or --fresh" if proposal.is_repair else "or fewer segments"
     return f"Try more features, merging small groups, {more}."
 
@@ -129,36 +142,31 @@ def earlier_tests(proposal: Proposal) -> str:
 def test(proposal: Proposal) -> Table:
     """The worst cell of each attribute, by each measure."""
     limits, rows = proposal.settings["thresholds"], []
-    judged = proposal.cells.drop_nulls("balance_high")
     for attribute in proposal.cells["attribute"].unique(maintain_order=True):
         for measure, title in MEASURES.items():
             before, after = (
-                judged.filter(stage=stage, attribute=attribute)
-                .sort(measure, nulls_last=True)
-                .head(1)
-                .to_dicts()
+                worst_cell(counted_cells(proposal, stage).filter(attribute=attribute), measure)
                 for stage in ("before", "after")
             )
-            where = f"{after[0]['group_name']} in {after[0]['segment']}" if after else "not judged"
-            figures = (interval(cell[0], measure) if cell else MISSING for cell in (before, after))
-            rows.append(
-                [attribute, title.lower(), where, *figures, f"{limits[f'min_{measure}']:g}"]
-            )
+            where = f"{after['group_name']} in {after['segment']}" if after else "not judged"
+            figures = (interval(cell, measure) if cell else MISSING for cell in (before, after))
+            limit = f"{limits[f'min_{measure}']:g}"
+            limit += ", waived" if after and after["is_waived"] else ""
+            rows.append([attribute, title.lower(), where, *figures, limit])
+    segment = "favourable segment" if proposal.cells["is_favourable"].any() else "segment"
     start = "today" if proposal.settings["existing"] else "k-means"
     return Table(
         "The test on held-out records",
         ["attribute", "measure", "lowest after", start, "scorecard", "threshold"],
         rows,
         n_text=3,
-        note=f"Each figure is the lowest of any group in any segment, with its "
+        note=f"Each figure is the lowest of any group in any {segment}, with its "
         f"{limits['confidence']:.0%} interval.",
     )
 
 
 def in_the_way(proposal: Proposal) -> Table:
-    short = (
-        proposal.cells.filter(stage="after").drop_nulls("measure").sort("verdict", "balance_high")
-    )
+    short = short_cells(proposal).sort("verdict", "balance_high")
     rows = [
         [
             *(cell[name] for name in ("verdict", "attribute", "group_name", "segment")),
@@ -338,11 +346,9 @@ def costs(proposal: Proposal) -> Iterator[Table]:
 def outcome(proposal: Proposal) -> Row:
     """For programs."""
     bulky = {"card", "config", "versions", "key_column", "dialect"}
-    after = proposal.cells.filter(stage="after").drop_nulls("balance_high")
     return {name: value for name, value in proposal.header.items() if name not in bulky} | {
         "exit_status": proposal.exit_status,
-        "balance": after["balance"].min(),
-        "impact_ratio": after["impact_ratio"].min(),
+        **{measure: lowest(proposal, "after", measure) for measure in MEASURES},
         "reasons": proposal.reasons["message"].to_list(),
         "cells": proposal.cells.to_dicts(),
         "moves": _ways(proposal).drop("attribute", "group_name").to_dicts(),

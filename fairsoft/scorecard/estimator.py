@@ -24,6 +24,7 @@ from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import UNKNOWN, judged_groups
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE
+from fairsoft.scorecard.bounds import Demand
 from fairsoft.scorecard.card import Labels, Likeliest, Number, Text, spelling
 from fairsoft.scorecard.fitting import Training, fresh, repair
 from fairsoft.scorecard.sql import table_sql, to_sql
@@ -127,8 +128,7 @@ class FairScorecard(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             self._as_read(features),
             self._sources,
             attributes,
-            judged,
-            asked,
+            [Demand.between_all(asked, groups) for groups in judged],
             scale=asked.scale,
             weights=as_weights(sample_weight, len(features)),
             margin=asked.margin,

@@ -17,16 +17,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import euclidean_distances
 from threadpoolctl import threadpool_limits
 
-from fairsoft.config import Thresholds
 from fairsoft.errors import InputError
-from fairsoft.limits import MAX_SCORECARD_BANDS, MAX_SCORECARD_BOUNDS, MAX_SCORECARD_SEGMENTS
-from fairsoft.numerics.blocks import Bools, Floats, Ints, map_parallel, serial_blas
+from fairsoft.limits import MAX_SCORECARD_BANDS, MAX_SCORECARD_SEGMENTS
+from fairsoft.numerics.blocks import Floats, Ints, map_parallel, serial_blas
 from fairsoft.numerics.encoding import Encoding, Features
-from fairsoft.numerics.groups import Attribute, combinations
+from fairsoft.numerics.groups import Attribute, Strata, combinations
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE
 from fairsoft.scorecard.bands import design, edges, shapes, tell_apart
-from fairsoft.scorecard.bounds import Bounds, fewest_moves
+from fairsoft.scorecard.bounds import Bounds, Demand, fewest_moves, within
 from fairsoft.scorecard.card import (
     Cut,
     LevelBands,
@@ -96,8 +95,8 @@ class Training:
     rows: Ints  # of those given
     features: Features
     attributes: tuple[Attribute, ...]
-    judged: Sequence[Bools]  # for each attribute, (groups,)
-    thresholds: Thresholds
+    demands: Sequence[Demand]  # one for each attribute
+    strata: Strata | None
     weights: Floats
     stands_for: Floats  # (records,) how many of those given
     encoding: Encoding
@@ -111,10 +110,10 @@ class Training:
         features: Features,
         sources: Mapping[str, Number | Text | Cut],
         attributes: Sequence[Attribute],
-        judged: Sequence[Bools],
-        thresholds: Thresholds,
+        demands: Sequence[Demand],
         *,
         scale: Scale,
+        strata: Strata | None = None,
         weights: Floats | None = None,
         margin: float = MARGIN,
         seed: int = 0,
@@ -141,14 +140,14 @@ class Training:
             else LevelBands.of(source, categories[name])
             for name, values in zip(features.names, features.values.T, strict=True)
         )
-        _within(sum(len(cut.band_names) for cut in cuts), MAX_SCORECARD_BANDS, "bands and levels")
+        within(sum(len(cut.band_names) for cut in cuts), MAX_SCORECARD_BANDS, "bands and levels")
         own = tuple(Attribute(each.name, each.groups, each.codes[rows]) for each in attributes)
         return cls(
             rows,
             features,
             own,
-            judged,
-            thresholds,
+            demands,
+            strata and replace(strata, codes=strata.codes[rows]),
             weights,
             stands_for,
             encoding,
@@ -316,17 +315,15 @@ class _Task:
 
     @classmethod
     def of(cls, training: Training, origins: Ints, n_origins: int, n_segments: int) -> Self:
-        _within(n_segments, MAX_SCORECARD_SEGMENTS, "segments")
-        n_bounds = n_segments * sum(int(each.sum() * (each.sum() + 1)) for each in training.judged)
-        _within(n_bounds, MAX_SCORECARD_BOUNDS, "comparisons of two groups in a segment")
+        within(n_segments, MAX_SCORECARD_SEGMENTS, "segments")
         rng = np.random.default_rng(training.seed)
-        attributes, judged = training.attributes, training.judged
+        attributes, demands = training.attributes, training.demands
+        bounds = Bounds.of(attributes, training.strata, training.weights, demands, n_segments)
         is_unseen = [
-            groups.any() and not tell_apart(training.bands, origins, attribute, rng)
-            for attribute, groups in zip(attributes, judged, strict=True)
+            demand.judged.any() and not tell_apart(training.bands, origins, attribute, rng)
+            for attribute, demand in zip(attributes, demands, strict=True)
         ]
         unseen = tuple(attribute.name for attribute in compress(attributes, is_unseen))
-        bounds = Bounds.of(attributes, judged, training.thresholds, n_segments)
         # Aimed at such groups, points could only chase the chance in their records.
         bounds = bounds.at(np.where(np.array(is_unseen)[bounds.attribute], 0, bounds.floor))
         rows = design(training.bands, training.widths, origins, n_origins)
@@ -466,11 +463,3 @@ def _traffic(sample: Sample, origins: Ints, points: Floats) -> Floats:
     traffic = np.zeros((len(points), len(points)))
     np.add.at(traffic, (origins, sample.labels(points)), sample.shares)
     return traffic
-
-
-def _within(count: int, limit: int, things: str) -> None:
-    if count > limit:
-        raise InputError(
-            f"The scorecard would have {count:,} {things}; the limit is {limit:,}. Use fewer "
-            "features, segments or groups, or merge values with a recode table."
-        )

@@ -35,7 +35,7 @@ def _cells(proposal: Proposal) -> dict[str, list[dict[str, Any]]]:
     """Each attribute's judged cells, with what they were before where the segment is the same."""
     keys = ["attribute", "group_name", "segment"]
     before = proposal.cells.filter(stage="before").select(*keys, "balance", "impact_ratio")
-    after = proposal.cells.filter(stage="after").drop_nulls("balance_high")
+    after = digest.counted_cells(proposal, "after")
     both = after.join(before, on=keys, how="left", suffix="_before", maintain_order="left")
     both = both.sort(pl.col("segment").cast(pl.Enum(proposal.card.segments)), maintain_order=True)
     return {

@@ -7,6 +7,7 @@ from datetime import date
 from fairsoft.config import Audit, Config
 from fairsoft.config.audit import Existing
 from fairsoft.errors import InputError
+from fairsoft.scorecard import refuse_estimated
 from fairsoft.scorecard.card import LevelBands, Scorecard
 from fairsoft.scorecard.scoring import place_records
 from fairsoft.scorecard.sql import table_sql, to_sql
@@ -24,6 +25,7 @@ SCORING_SOURCES = ("duckdb", "postgres")
 def shadowed(config: Config, name: str, as_of: date, source: Records | Census) -> Records | Census:
     """`source`, with the scorecard's segments in place of the existing ones."""
     audit = config.audit(name)
+    refuse_estimated(audit)
     proposal = load(config, str(audit.scorecard))
     if differences := list(_differences(proposal, audit)):
         raise InputError(

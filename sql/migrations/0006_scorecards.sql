@@ -50,7 +50,7 @@ comment on column fairsoft.scorecards.cost_ratio is
 comment on column fairsoft.scorecards.n_rows is 'Records read.';
 comment on column fairsoft.scorecards.n_fitted is 'Records fitted: those not held out, or a sample of them.';
 comment on column fairsoft.scorecards.n_held_out is
-    'Records kept for the test: those whose key, as text, has an MD5 that starts with c to f.';
+    'Records kept for the test: those whose key, as text, has an MD5 that starts with c to f. With counts, a random quarter of each row''s.';
 comment on column fairsoft.scorecards.n_earlier_tests is
     'Scorecards of this audit before it. They were tested on the same keys.';
 comment on column fairsoft.scorecards.max_size_change is 'How far a repair could grow or shrink a segment.';
@@ -77,7 +77,7 @@ comment on column fairsoft.scorecard_reasons.scorecard is 'The scorecard, as in 
 comment on column fairsoft.scorecard_reasons.position is 'The order of reading, the gravest first.';
 comment on column fairsoft.scorecard_reasons.severity is 'A verdict, or note.';
 comment on column fairsoft.scorecard_reasons.kind is
-    'disparity; coverage, for what the test could not show; or input, for features that say nothing of the groups.';
+    'As in reasons. Here coverage is also for what the test could not show, and input for features that say nothing of the groups.';
 comment on column fairsoft.scorecard_reasons.attribute is 'The attribute that it is about, if any.';
 comment on column fairsoft.scorecard_reasons.message is 'The reason.';
 
@@ -101,7 +101,9 @@ create table fairsoft.scorecard_cells (
     compared_with text,
     verdict text not null,
     measure text,
-    threshold double precision
+    threshold double precision,
+    is_favourable boolean,
+    is_waived boolean
 );
 comment on table fairsoft.scorecard_cells is
     'The test: one row for each scorecard, stage, group and segment, on held-out records alone.';
@@ -126,6 +128,9 @@ comment on column fairsoft.scorecard_cells.compared_with is 'The comparator grou
 comment on column fairsoft.scorecard_cells.verdict is 'The cell''s verdict, as in cluster_metrics.';
 comment on column fairsoft.scorecard_cells.measure is 'The measure by which it falls short. NULL if it does not.';
 comment on column fairsoft.scorecard_cells.threshold is 'The threshold of that measure.';
+comment on column fairsoft.scorecard_cells.is_favourable is
+    'Whether the segment is favourable. Nothing counts in the others. NULL if none is.';
+comment on column fairsoft.scorecard_cells.is_waived is 'Whether a waiver covers its shortfall.';
 
 create table fairsoft.scorecard_moves (
     scorecard text not null,
@@ -144,7 +149,7 @@ comment on column fairsoft.scorecard_moves.attribute is 'A protected column or a
 comment on column fairsoft.scorecard_moves.group_name is 'The group. NULL for everyone.';
 comment on column fairsoft.scorecard_moves.from_segment is 'The existing segment, or without any that of k-means.';
 comment on column fairsoft.scorecard_moves.to_segment is 'The scorecard''s segment.';
-comment on column fairsoft.scorecard_moves.n_records is 'How many.';
+comment on column fairsoft.scorecard_moves.n_records is 'How many, by any sampling weights with a mean of 1.';
 
 create table fairsoft.scorecard_points (
     scorecard text not null,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from fairsoft.scorecard.export import as_sql
 from fairsoft.scorecard.proposal import Wish, propose
 from tests.audit.harness import Site
 
@@ -41,6 +42,12 @@ def least_ratios(segments, groups):
         balance = min(balance, ratios.min(), 1 / ratios.max())
         impact = min(impact, rates.min() / rates.max())
     return balance, impact
+
+
+def placed(bank, proposal, people):
+    """By the exported SQL, from a table that has no protected column."""
+    bank.load(people.drop("sex"))
+    return people.join(bank.query(as_sql(proposal)), on="id", maintain_order="left")
 
 
 @dataclass

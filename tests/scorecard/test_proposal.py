@@ -9,22 +9,15 @@ import pytest
 
 from fairsoft.errors import InputError
 from fairsoft.scorecard import digest, fitting
-from fairsoft.scorecard.export import as_sql
 from fairsoft.scorecard.stored import PARTS, load
 from tests.audit.harness import two_segments
-from tests.scorecard.harness import Bank, customers, least_ratios
+from tests.scorecard.harness import Bank, customers, least_ratios, placed
 
 pytestmark = pytest.mark.slow
 
 
 def is_held_out(people):
     return pl.Series(hashlib.md5(str(key).encode()).hexdigest() >= "c" for key in people["id"])
-
-
-def placed(bank, proposal, people):
-    """By the exported SQL, from a table that has no protected column."""
-    bank.load(people.drop("sex"))
-    return people.join(bank.query(as_sql(proposal)), on="id", maintain_order="left")
 
 
 def test_a_repair_holds_on_new_customers_and_moves_few(spring, bank):
