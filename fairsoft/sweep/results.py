@@ -72,7 +72,7 @@ class Sweep:
     def metrics(self) -> pl.DataFrame:
         """Each metric's mean over seeds. The standard error is the jackknife's, or null."""
         n_seeds = self.header["n_seeds"]
-        error = pl.col("value").std() / n_seeds**0.5
+        error = pl.col("value").std() / pl.len().sqrt()
         # A seed's stability involves all the others, so leaving one out moves the mean further.
         of_pairs = error * 2 * (n_seeds - 1) / (n_seeds - 2) if n_seeds > 2 else None
         is_stability = pl.col("metric").first() == "stability"
