@@ -28,7 +28,7 @@ _OPTIONS: dict[str, Any] = {
 
 
 def kernel(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(**options, **_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS | options)(function)
     # With no folder to write to, as in a read-only install, each process compiles for itself.
     with suppress(RuntimeError):
         compiled.enable_caching()
@@ -37,6 +37,11 @@ def kernel(function: Function, **options: Any) -> Function:
 
 def inlined(function: Function) -> Function:
     return kernel(function, forceinline=True)
+
+
+def rough_kernel(function: Function) -> Function:
+    """For finite values, where the processor's estimates of roots and quotients will do."""
+    return kernel(function, fastmath=True)
 
 
 def _interpolated(function: Callable[..., Any], terms: int, low: float, high: float) -> Series:

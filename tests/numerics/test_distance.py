@@ -10,6 +10,7 @@ from fairsoft.numerics.fairlets.distance import (
     paired_paths,
     parallel_distance_matrix,
 )
+from fairsoft.numerics.fairlets.rough import RoughMetric, rough_distances
 from fairsoft.numerics.kernels import decay, erfcx
 from fairsoft.numerics.mixture import Mixture
 from tests.generated import generators, random_mixture
@@ -64,6 +65,19 @@ def test_distance_is_symmetric_and_zero_between_equal_points(rng):
     distances = distance_matrix(mixture, points, points)
     np.testing.assert_allclose(distances, distances.T, rtol=1e-6)
     assert not np.diag(distances).any()
+
+
+@given(generators)
+def test_rough_distances_are_within_a_few_percent(rng):
+    mixture, records = random_mixture(rng, 5, 3), np.arange(50)
+    points = 5 * rng.normal(size=3) + rng.normal(size=(50, 3)) * 10 ** rng.uniform(-2, 1)
+    points = np.hstack([points, np.eye(3)[rng.integers(3, size=50)] * rng.integers(2)])
+    rough = rough_distances(
+        RoughMetric.of(mixture, np.eye(3)), points.astype(np.float32), records[:33], records[33:]
+    )
+    errors = np.abs(rough / distance_matrix(mixture, points[:33], points[33:]) - 1)
+    assert errors.mean() < 0.03
+    assert np.quantile(errors, 0.9) < 0.1
 
 
 def test_one_standard_component_gives_euclidean_distances_across_chunks():

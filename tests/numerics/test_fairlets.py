@@ -13,6 +13,7 @@ from fairsoft.numerics.fairlets.blocked import blocked_hubs
 from fairsoft.numerics.fairlets.decomposition import fairlet_medoids
 from fairsoft.numerics.fairlets.distance import paired_paths, parallel_distance_matrix
 from fairsoft.numerics.fairlets.exact import exact_edges, flow_edges, solve_stars
+from fairsoft.numerics.fairlets.rough import RoughMetric, rough_distances
 from fairsoft.numerics.fairlets.tree import tree_hubs
 from fairsoft.numerics.mixture import Mixture
 from tests import public_data
@@ -149,16 +150,29 @@ def test_a_rare_side_gets_large_fairlets_up_to_the_limit():
 def test_a_pass_of_the_blocked_solver_never_raises_the_cost():
     features, groups = wage_gap(1500)
     metric = random_mixture(np.random.default_rng(0))
-    costs = [
-        star_cost(
-            metric,
-            features,
-            blocked_hubs(features, groups == "a", 2, metric, np.random.default_rng(0), passes),
-        )
-        for passes in range(5)
-    ]
-    assert (np.diff(costs) <= 1e-9).all()
+    rough, records = RoughMetric.of(metric, np.eye(2)), np.arange(1500)
+    edges = rough_distances(rough, features.astype(np.float32), records, records) ** (9 / 8)
+    costs = []
+    for passes in range(5):
+        hubs = blocked_hubs(features, groups == "a", 2, metric, np.random.default_rng(0), passes)
+        costs.append(edges[records, hubs].sum(where=hubs != records, dtype=float))
+    assert (np.diff(costs) <= 1e-4 * costs[0]).all()
     assert costs[-1] < costs[0]
+
+
+@given(generators, st.sampled_from([1e-30, 1e-6, 1e6, 1e30, 1e100]), st.booleans())
+def test_the_blocked_solver_takes_any_scale_and_far_records(rng, unit, discrete):
+    points, side = rng.normal(size=(400, 2)), np.arange(400) % 3 == 0
+    points = points.round() if discrete else points
+    points[:2] *= 1e4
+    metric = random_mixture(rng)
+    scaled = Mixture.gaussian(metric.weights, metric.means * unit, metric.covariances * unit**2)
+    plain, found = (
+        blocked_hubs(points * own, side, 2, mixture, np.random.default_rng(0), 8)
+        for own, mixture in [(1, metric), (unit, scaled)]
+    )
+    assert_valid(found, side, 2)
+    assert star_cost(metric, points, found) <= 1.1 * star_cost(metric, points, plain)
 
 
 @pytest.mark.parametrize("load", [public_data.adult, public_data.bank])

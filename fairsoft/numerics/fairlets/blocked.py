@@ -11,8 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks
-from fairsoft.numerics.fairlets.distance import distance_matrix
-from fairsoft.numerics.fairlets.exact import exact_edges, solve_stars
+from fairsoft.numerics.fairlets.exact import exact_edges, star_hubs
+from fairsoft.numerics.fairlets.rough import RoughMetric, rough_distances
+from fairsoft.numerics.kernels import inlined, kernel, rough_kernel
 from fairsoft.numerics.mixture import Mixture
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 MOST_BLOCK_FAIRLETS, LEAST_BLOCK_FAIRLETS = 32, 4
 # A record's time goes as the fairlets' size times the square of their number. This bounds it.
 BLOCK_EFFORT = 8_192
-BLOCKS_PER_TASK = 16
+BLOCKS_PER_TASK = 128
 PROGRESS_RECORDS = 200_000
 
 
@@ -38,28 +39,67 @@ def blocked_hubs(
         passes = default_passes(len(points))
     ratio = max(side.sum(), (~side).sum()) / min(side.sum(), (~side).sum())
     width = int(np.clip((BLOCK_EFFORT / ratio) ** 0.5, LEAST_BLOCK_FAIRLETS, MOST_BLOCK_FAIRLETS))
-    hubs = np.empty(len(points), dtype=np.int64)
-    # Cut where the metric is about Euclidean. The jitter shares equal points out evenly.
-    stretch = np.linalg.cholesky(np.tensordot(metric.weights, metric.precisions, 1))
+    # Work where the metric is about Euclidean. That also brings any unit into single precision.
+    precision = np.tensordot(metric.weights, metric.precisions, 1)
+    stretch = np.linalg.cholesky(precision)
     places = np.hstack([points[:, : metric.n_numbers] @ stretch, points[:, metric.n_numbers :]])
-    places += rng.random(places.shape, dtype=np.float32) * 1e-6
+    rough, places = RoughMetric.of(metric, stretch), places.astype(np.float32)
+    # The jitter shares equal points out evenly.
+    jitter = rng.random(places.shape, dtype=np.float32) - 0.5
+    places += 1e-6 * jitter * (1 + np.abs(places))
+    first = list(_feasible_blocks(places, np.flatnonzero(side), np.flatnonzero(~side), size, width))
 
-    def solve(blocks: list[Ints]) -> None:
+    # In this order, records that meet in a block are mostly near in memory too.
+    order = np.concatenate(first)
+    places, side, hubs = places[order], side[order], np.empty(len(points), dtype=np.int32)
+
+    def solve(records: Ints, starts: Ints) -> None:
         def solve_some(some: slice) -> None:
-            for block in blocks[some]:
-                local = solve_stars(
-                    points[block], side[block], size, metric, distance_matrix, exact_edges
-                )
-                hubs[block] = block[local]
+            _solve(rough, places, side, size, records, starts[some.start : some.stop + 1], hubs)
 
-        map_chunks(solve_some, len(blocks), BLOCKS_PER_TASK)
+        map_chunks(solve_some, len(starts) - 1, BLOCKS_PER_TASK)
 
-    solve(list(_feasible_blocks(places, np.flatnonzero(side), np.flatnonzero(~side), size, width)))
+    solve(np.arange(len(points), dtype=np.int32), np.cumsum([0, *map(len, first)]))
     for done in range(passes):
         if len(points) >= PROGRESS_RECORDS:
             log.info("Improving fairlets: pass %d of %d", done + 1, passes)
-        solve(_regrouped_blocks(places, numbered(hubs), width, rng))
-    return hubs
+        solve(*_regrouped(places, hubs, width, rng.random(2 * len(points), dtype=np.float32)))
+    result = np.empty(len(points), dtype=np.int64)
+    result[order] = order[hubs]
+    return result
+
+
+@kernel
+def _solve(
+    metric: RoughMetric,
+    points: Floats,
+    side: Bools,
+    size: int,
+    records: Ints,
+    starts: Ints,
+    hubs: Ints,
+) -> None:
+    """Fill in `hubs` for the blocks of `records` that begin at `starts`."""
+    for block in range(len(starts) - 1):
+        own = records[starts[block] : starts[block + 1]]
+        fewer, more = np.flatnonzero(side[own]), np.flatnonzero(~side[own])
+        if len(fewer) > len(more):
+            fewer, more = more, fewer
+        costs = rough_distances(metric, points, own[more], own[fewer])
+        _steepen(costs.ravel())
+        edges = exact_edges(costs, min(size, len(more)))
+        for record, hub in enumerate(star_hubs(more[edges[:, 0]], fewer[edges[:, 1]], len(own))):
+            hubs[own[record]] = own[hub]
+
+
+@rough_kernel
+def _steepen(distances: Floats) -> None:
+    """To the power 9/8. Where one side lies off the other, many sets of edges are about as long.
+
+    Of those, this prefers edges of even length, whose records lie nearest to their centres.
+    """
+    for pair in range(len(distances)):
+        distances[pair] *= math.sqrt(math.sqrt(math.sqrt(distances[pair] + np.float32(1e-30))))
 
 
 def numbered(hubs: Ints) -> Ints:
@@ -93,34 +133,88 @@ def _feasible_blocks(
     yield from _feasible_blocks(places, fewer[left:], more[cut:], size, width)
 
 
-def _regrouped_blocks(
-    places: Floats, fairlets: Ints, width: int, rng: np.random.Generator
-) -> list[Ints]:
+@kernel
+def _regrouped(places: Floats, hubs: Ints, width: int, draws: Floats) -> tuple[Ints, Ints]:
     """Blocks of fairlets that are near each other, each taken to be at a random one of its records.
 
     A stretched fairlet then meets the neighbours of either end, which its centre never would.
+    Gives the records block by block, and where each block starts. `draws` are uniform.
     """
-    sizes = np.bincount(fairlets)
-    by_fairlet = fairlets.argsort(kind="stable")
-    anchors = places[by_fairlet[sizes.cumsum() - 1 - rng.integers(sizes)]]
-    block_of_fairlet = np.empty(len(sizes), dtype=np.int32)
-    for number, neighbours in enumerate(
-        _neighbourhoods(anchors, np.arange(len(sizes)), width, rng)
-    ):
-        block_of_fairlet[neighbours] = number
-    blocks = block_of_fairlet[fairlets]
-    return np.split(blocks.argsort(kind="stable"), np.bincount(blocks).cumsum()[:-1])
+    n_records = len(hubs)
+    anchors, sizes = np.empty(n_records, np.int32), np.zeros(n_records, np.int32)
+    for record in range(n_records):
+        sizes[hubs[record]] += 1
+        if draws[record] * sizes[hubs[record]] < 1:
+            anchors[hubs[record]] = record
+    anchors = anchors[sizes > 0]
+    ends = _neighbourhoods(places, anchors, width, draws[n_records:])
+
+    slots, starts = np.empty(n_records, np.int32), np.zeros(len(ends) + 1, np.int64)
+    filled = block = 0
+    for position, anchor in enumerate(anchors):
+        slots[hubs[anchor]] = filled
+        filled += sizes[hubs[anchor]]
+        if position + 1 == ends[block]:
+            block += 1
+            starts[block] = filled
+    records = np.empty(n_records, np.int32)
+    for record in range(n_records):
+        records[slots[hubs[record]]] = record
+        slots[hubs[record]] += 1
+    return records, starts
 
 
-def _neighbourhoods(
-    anchors: Floats, names: Ints, width: int, rng: np.random.Generator
-) -> Iterator[Ints]:
-    """Halve along random directions, down to blocks of nearly `width` fairlets."""
-    n_blocks = -(-len(names) // width)
-    if n_blocks == 1:
-        yield names
-        return
-    cut = len(names) * (n_blocks // 2) // n_blocks
-    order = (anchors @ rng.normal(size=anchors.shape[1])).argpartition(cut)
-    for half in order[:cut], order[cut:]:
-        yield from _neighbourhoods(anchors.take(half, axis=0), names[half], width, rng)
+@kernel
+def _neighbourhoods(places: Floats, anchors: Ints, width: int, draws: Floats) -> list[int]:
+    """Sort `anchors` into blocks of nearly `width`, and give where each block ends.
+
+    Each halving is across the line between two of the anchors, so it follows the data's shape.
+    """
+    keys, direction = np.empty(len(anchors), np.float32), np.empty(places.shape[1], np.float32)
+    pending, ends, drawn = [(0, len(anchors))], [0] * 0, 0
+    while pending:
+        start, stop = pending.pop()
+        n_blocks = -(-(stop - start) // width)
+        if n_blocks == 1:
+            ends.append(stop)
+            continue
+        own = anchors[start:stop]
+        first, second = (draws[drawn : drawn + 2].astype(np.float64) * len(own)).astype(np.int64)
+        drawn += 2
+        for f in range(len(direction)):
+            direction[f] = places[own[first], f] - places[own[second], f]
+        for position in range(len(own)):
+            key = np.float32(0)
+            for f in range(len(direction)):
+                key += direction[f] * places[own[position], f]
+            keys[position] = key
+        cut = len(own) * (n_blocks // 2) // n_blocks
+        _select(keys, own, cut)
+        pending += [(start + cut, stop), (start, start + cut)]
+    return ends
+
+
+@kernel
+def _select(keys: Floats, names: Ints, cut: int) -> None:
+    """Put the names of the `cut` least keys first. Quickselect, with no branch to mispredict."""
+    low, high = 0, len(names)
+    while low < cut < high:
+        a, b, c = keys[low], keys[(low + high) // 2], keys[high - 1]
+        pivot = max(min(a, b), min(max(a, b), c))
+        below = _move_first(keys, names, low, high, pivot)
+        if below == low:  # The pivot is the least, so part its equals from the rest.
+            below = _move_first(keys, names, low, high, np.nextafter(pivot, np.float32(np.inf)))
+            if below >= cut or below == low:
+                return
+        low, high = (below, high) if below <= cut else (low, below)
+
+
+@inlined
+def _move_first(keys: Floats, names: Ints, low: int, high: int, limit: float) -> int:
+    below = low
+    for position in range(low, high):
+        key, name = keys[position], names[position]
+        keys[position], names[position] = keys[below], names[below]
+        keys[below], names[below] = key, name
+        below += key < limit
+    return below
