@@ -18,10 +18,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fairsoft.errors import InputError
 from fairsoft.inputs import as_attributes, as_features, as_weights, check_same_index
 from fairsoft.numerics.balance.projection import Placement
-from fairsoft.numerics.blocks import Floats, Ints, map_parallel
+from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_parallel
 from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import Attribute, intersect
-from fairsoft.numerics.member import Batch, Member, Problem, fit_member
+from fairsoft.numerics.member import Batch, Member, Observations, Problem, fit_member
 from fairsoft.numerics.model import average, combine_members
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.settings import Covariance, FairletMethod, Scale, Settings, Solver
@@ -149,7 +149,8 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if y is not None and sensitive_features is None:
             _warn("y is ignored, so no balance is guaranteed. Pass groups as sensitive_features=.")
         features, attributes, weights = self._read(X, sensitive_features, sample_weight, reset=True)
-        problem = Problem.of(features, attributes, settings, self.min_group_size, weights)
+        table = Blocks.of(Observations(features, attributes, weights))
+        problem = Problem.of(table, settings, self.min_group_size)
         self._warn_unjudged(problem.batch, attributes, promised={})
         for caveat in problem.caveats:
             _warn(caveat)
@@ -159,11 +160,14 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         self._settings, self.encoding_ = settings, problem.encoding
         self._promised = _judged_names(problem.batch, attributes)
         self._mixtures = [member.mixture for member in fair.members]
-        self.responsibilities_ = fair.segmentation.responsibilities
-        self.blind_responsibilities_ = blind.segmentation.responsibilities
-        self.labels_, self.blind_labels_ = fair.segmentation.labels, blind.segmentation.labels
+        self.responsibilities_ = fair.segmentation.only.responsibilities
+        self.blind_responsibilities_ = blind.segmentation.only.responsibilities
+        self.labels_, self.blind_labels_ = (
+            fair.segmentation.only.labels,
+            blind.segmentation.only.labels,
+        )
         self.scores_, self.blind_scores_ = fair.scores, blind.scores
-        self.uncertainty_ = fair.segmentation.uncertainty
+        self.uncertainty_ = fair.segmentation.only.uncertainty
         self.fairlets_ = _fairlet_ids(problem, members)
         self.fairlet_size_ = fair.fairlet_size
         self.guaranteed_balance_ = fair.guaranteed_balance
@@ -207,9 +211,8 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             X, sensitive_features, sample_weight, reset=False
         )
         settings = self._settings
-        batch = Batch.of(
-            features, attributes, self.encoding_, settings, self.min_group_size, weights
-        )
+        table = Blocks.of(Observations(features, attributes, weights))
+        batch = Batch.of(table, self.encoding_, settings, self.min_group_size)
         self._warn_unjudged(batch, attributes, self._promised)
         placements = [
             Placement.promised(mixture, settings.covariance, batch.records, batch.promise)
@@ -218,7 +221,8 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if any(placement.tilt and not placement.tilt.nearest for placement in placements):
             _warn_unconverged("Lower min_balance or raise reg_covar.")
         orders = np.tile(np.arange(settings.n_clusters), (len(placements), 1))
-        return average(batch, placements, orders, np.float64, fair=True)[0]
+        by_block = list(map(batch.records.each, placements))
+        return average(batch, by_block, orders, np.float64, fair=True)[0].only
 
     def _read(
         self, X: Any, sensitive_features: Any, sample_weight: Any, *, reset: bool
@@ -290,11 +294,13 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _fairlet_ids(problem: Problem, members: Sequence[Member]) -> Ints | None:
-    if not problem.sides:
+    if not problem.pairing:
         return None
-    places = problem.batch.order.argsort()
-    runs = (member.fair.placement.fairlets for member in members)
-    return np.array([own.ids[places] if own else np.arange(len(places)) for own in runs], np.int32)
+    places = problem.batch.order.only.argsort()
+    runs = (member.fair.fairlets for member in members)
+    return np.array(
+        [own.only.ids[places] if own else np.arange(len(places)) for own in runs], np.int32
+    )
 
 
 def _judged_names(batch: Batch, attributes: Sequence[Attribute]) -> dict[str, set[str]]:

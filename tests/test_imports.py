@@ -22,7 +22,7 @@ LAYERS = [
     {"paper"},
     {"audit", "report", "scorecard", "sweep"},
     {"sources"},
-    {"warehouse"},
+    {"warehouse", "scratch"},
     {"estimator", "metrics", "ensemble", "inputs"},
     {"numerics"},
     {"config"},

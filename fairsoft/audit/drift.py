@@ -11,9 +11,9 @@ from fairsoft.audit.history import Previous
 from fairsoft.audit.reasons import NAMED_CELLS, Reason, place
 from fairsoft.audit.verdicts import CELL, MEASURES, Judgement, Verdict, counting
 from fairsoft.config import Thresholds
-from fairsoft.numerics.blocks import Bools, Floats, Ints
+from fairsoft.numerics.blocks import Blocks, Bools, Floats, Ints
 from fairsoft.numerics.intervals import Rate, Ratio, has_fallen
-from fairsoft.numerics.segmentation import crosstab
+from fairsoft.numerics.segmentation import crosstab_of_blocks
 from fairsoft.numerics.tally import Tally
 from fairsoft.text import TOLERANCE, ratio
 
@@ -31,15 +31,15 @@ AMPLE_RECORDS = 2000
 def drift_rows(
     previous: Previous,
     tally: Tally,
-    labels: Ints | None,
-    amounts: Floats | None,
+    labels: Blocks[Ints] | None,
+    amounts: Blocks[Floats | None] | None,
     judgements: Sequence[Judgement],
 ) -> Iterator[dict[str, Any]]:
     """One model's rows of `drift`, less `is_alert`. Clusters are compared by name."""
     n_shared, moved_share = 0, None
     if previous.labels is not None and labels is not None:
         moved = np.not_equal.outer(np.array(previous.names), np.array(tally.clusters))
-        pairs = crosstab(previous.labels, labels, moved.shape, amounts)
+        pairs = crosstab_of_blocks(previous.labels, labels, moved.shape, amounts)
         n_shared = round(pairs.sum())
         moved_share = float(pairs[moved].sum() / pairs.sum()) if n_shared else None
     growth = Counter(dict(zip(tally.clusters, tally.mass / tally.mass.sum(), strict=True)))

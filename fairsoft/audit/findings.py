@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,11 +18,12 @@ from fairsoft.audit.verdicts import Judgement, Verdict, judge
 from fairsoft.audit.wholeness import find_doubts
 from fairsoft.config import Audit
 from fairsoft.errors import FairsoftError
-from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.blocks import Blocks, Floats, Ints
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.groups import UNKNOWN
-from fairsoft.numerics.segmentation import Segmentation, crosstab
+from fairsoft.numerics.segmentation import Segmentation, crosstab_of_blocks
 from fairsoft.numerics.tally import Tally
+from fairsoft.sources.extract import Extract
 from fairsoft.sources.records import Census, Records
 from fairsoft.text import TOLERANCE
 
@@ -34,8 +36,8 @@ class Findings:
     """About one model. Its verdict rests on the tally alone."""
 
     tally: Tally
-    records: Records | None = None  # None, like the segmentation, if the source did the counting
-    segmentation: Segmentation | None = None
+    records: Extract | None = None  # None, like the segmentation, if the source did the counting
+    segmentation: Blocks[Segmentation] | None = None
     fit: Model | None = None  # None unless the run fitted it, to the complete records
     aligned_by: str | None = None
     lineages: list[str] | None = None  # for each cluster, if not its name
@@ -45,19 +47,18 @@ class Findings:
     falls: pl.DataFrame = field(default_factory=pl.DataFrame)  # and of `cell_drift`
 
     @property
-    def labels(self) -> Ints | None:
+    def labels(self) -> Blocks[Ints] | None:
         """For each of the source's records, with ABSENT for those that a fit left out."""
         if self.records is None or self.segmentation is None:
             return None
-        if len(self.segmentation.labels) == len(self.records.keys):
-            return self.segmentation.labels
-        labels = np.full(len(self.records.keys), ABSENT, np.int16)
-        labels[self.records.is_complete] = self.segmentation.labels
+        labels = self.segmentation.map(attrgetter("labels"))
+        if self.fit and self.records.n_dropped:
+            return self.records.blocks.map(_with_absent, labels)
         return labels
 
     @property
-    def amounts(self) -> Floats | None:
-        return self.records.amounts if self.records else None
+    def amounts(self) -> Blocks[Floats | None] | None:
+        return self.records.blocks.map(attrgetter("amounts")) if self.records else None
 
     @property
     def clusters(self) -> pl.DataFrame:
@@ -93,8 +94,14 @@ class Findings:
         if fit:
             tally = replace(tally, clusters=self.tally.clusters)
             return type(self)(tally, self.records, fit.segmentation, fit, aligned_by)
-        segmentation = self.segmentation and self.segmentation.reordered(order)
+        segmentation = self.segmentation and self.segmentation.map(lambda own: own.reordered(order))
         return type(self)(tally, self.records, segmentation, None, aligned_by)
+
+
+def _with_absent(records: Records, of_complete: Ints) -> Ints:
+    labels = np.full(len(records.keys), ABSENT, np.int16)
+    labels[records.is_complete] = of_complete
+    return labels
 
 
 def audited_model(audit: Audit) -> str:
@@ -104,13 +111,13 @@ def audited_model(audit: Audit) -> str:
 def examine(
     audit: Audit,
     as_of: date,
-    source: Records | Census,
+    source: Extract | Census,
     fits: dict[str, Model],
     baseline: Baseline | None,
     changes: str | None,
     *,
     trial: bool,
-    shadow: Records | Census | None = None,
+    shadow: Extract | Census | None = None,
 ) -> dict[str, Findings]:
     """Findings for each model. A `shadow` comes last, so that no other is numbered after it."""
     found: dict[str, Findings] = {}
@@ -133,19 +140,19 @@ def examine(
     return found
 
 
-def _as_placed(source: Records | Census) -> Findings:
+def _as_placed(source: Extract | Census) -> Findings:
     if isinstance(source, Census):
         return Findings(source.tally)
-    return Findings(source.census().tally, source, source.existing)
+    return Findings(source.census().tally, source, source.blocks.map(attrgetter("existing")))
 
 
 def _tallied(
-    source: Records | Census, fits: dict[str, Model], shadow: Records | Census | None
+    source: Extract | Census, fits: dict[str, Model], shadow: Extract | Census | None
 ) -> Iterator[tuple[str, Findings]]:
-    if isinstance(source, Census) or source.existing is not None:
+    if isinstance(source, Census) or source.has_existing:
         yield "existing", _as_placed(source)
-    if fits and isinstance(source, Records):
-        complete = source.complete()
+    if fits and isinstance(source, Extract):
+        complete = source.complete
         for name, fit in fits.items():
             yield name, Findings(complete.tally(fit.segmentation), source, fit.segmentation, fit)
     if shadow:
@@ -215,7 +222,7 @@ def overlap(first: Findings, second: Findings) -> Floats:
     """The records under each pair of two models' labels."""
     assert first.labels is not None and second.labels is not None
     shape = len(first.tally.clusters), len(second.tally.clusters)
-    return crosstab(first.labels, second.labels, shape, first.amounts)
+    return crosstab_of_blocks(first.labels, second.labels, shape, first.amounts)
 
 
 def _convergence(name: str, fit: Model) -> Iterator[Reason]:

@@ -10,11 +10,13 @@ import polars as pl
 from scipy.optimize import linear_sum_assignment
 
 from fairsoft.config import Config
-from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.blocks import Blocks, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN
-from fairsoft.numerics.segmentation import best_order, crosstab
+from fairsoft.numerics.segmentation import best_order, crosstab_of_blocks
 from fairsoft.numerics.tally import Tally
 from fairsoft.numerics.traits import Traits
+from fairsoft.sources.extract import Extract
+from fairsoft.sources.records import Records
 from fairsoft.text import column_key
 from fairsoft.warehouse import history
 from fairsoft.warehouse.connection import connect
@@ -34,7 +36,8 @@ class Previous:
 
     names: tuple[str, ...]
     shares: Floats  # (clusters,) of all records
-    labels: Ints | None  # (this run's records,) or ABSENT; None if records cannot be matched
+    labels: Blocks[Ints] | None  # of tonight's records, or ABSENT; None if none is matched
+    shared: float  # the share of tonight's records that it had
     cells: pl.DataFrame  # its rows of `cluster_metrics`
     profiles: pl.DataFrame  # of `profiles`
     levels: pl.DataFrame  # and of `level_profiles`
@@ -43,8 +46,11 @@ class Previous:
     def renamed(self, renames: dict[str, str]) -> Self:
         return replace(self, names=tuple(renames.get(name, name) for name in self.names))
 
-    def shares_records(self) -> bool:
-        return self.labels is not None and bool(np.mean(self.labels != ABSENT) >= ENOUGH_SHARED)
+    def pairs(self, tally: Tally, labels: Blocks[Ints] | None) -> Floats | None:
+        """The records under each old and new label, if the runs share enough to decide a match."""
+        if labels is None or self.labels is None or self.shared < ENOUGH_SHARED:
+            return None
+        return crosstab_of_blocks(self.labels, labels, (len(self.names), len(tally.clusters)))
 
 
 @dataclass(frozen=True)
@@ -59,12 +65,12 @@ def read_baseline(
     audit: str,
     as_of: date,
     audited: str,
-    keys: pl.Series | None,
+    records: Extract | None,
     required_hash: str | None,
 ) -> Baseline | None:
     """None on the first night.
 
-    The previous labels are matched to `keys`, unless their input lacks a `required_hash`.
+    The previous labels are matched to `records`, unless their input lacks a `required_hash`.
     """
     with reading(config.warehouse, config.lock_wait) as connection:
         nights = history.read_nights(connection, audit, audited, before=as_of)
@@ -74,15 +80,22 @@ def read_baseline(
 
     def previous(model: str) -> Previous:
         clusters, metrics = stored.clusters.filter(model=model), stored.metrics.filter(model=model)
-        labels = None
-        if keys is not None and required_hash in (None, stored.run["input_hash"]):
-            with connect(config.warehouse, wait=config.lock_wait) as connection:
-                before = history.read_labels(connection, stored.run["run_id"], model)
-            labels = _match_labels(keys, before)
+        labels, shared = None, 0.0
+        if records is not None and required_hash in (None, stored.run["input_hash"]):
+            with (
+                connect(config.warehouse, wait=config.lock_wait) as connection,
+                connection.streaming(),
+            ):
+                before = records.beside(
+                    history.read_labels(connection, stored.run["run_id"], model)
+                )
+            labels = records.blocks.map(_match_labels, before).kept()
+            shared = labels.sum(lambda own: int((own != ABSENT).sum())) / records.n_rows
         return Previous(
             tuple(clusters["cluster_name"]),
             clusters["share"].to_numpy(),
-            labels,
+            labels if shared else None,
+            shared,
             stored.cluster_metrics.filter(model=model),
             stored.profiles.filter(model=model),
             stored.level_profiles.filter(model=model),
@@ -93,17 +106,13 @@ def read_baseline(
     return Baseline(stored.run, models, nights)
 
 
-def _match_labels(keys: pl.Series, previous: pl.DataFrame) -> Ints | None:
-    """Each key's label among the `previous` row_key and label. None if no key is there."""
-    matched = keys.to_frame("row_key").join(
-        previous, on="row_key", how="left", maintain_order="left"
-    )["label"]
-    if matched.null_count() == len(matched):
-        return None
-    return matched.fill_null(ABSENT).to_numpy().astype(np.int16)
+def _match_labels(records: Records, previous: pl.DataFrame) -> Ints:
+    """Each record's label among the `previous` row_key and label."""
+    matched = records.keys.to_frame().join(previous, "row_key", "left", maintain_order="left")
+    return matched["label"].fill_null(ABSENT).to_numpy().astype(np.int16)
 
 
-def find_renames(previous: Previous, tally: Tally, labels: Ints | None) -> dict[str, str]:
+def find_renames(previous: Previous, tally: Tally, labels: Blocks[Ints] | None) -> dict[str, str]:
     """The new name of each segment that has one, by its old name.
 
     A name that went and one that came are one segment if they are spelled alike or hold the same
@@ -113,8 +122,7 @@ def find_renames(previous: Previous, tally: Tally, labels: Ints | None) -> dict[
     came = [new for new, name in enumerate(tally.clusters) if name not in previous.names]
     if not went or not came:
         return {}
-    if labels is not None and previous.labels is not None and previous.shares_records():
-        pairs = crosstab(previous.labels, labels, (len(previous.names), len(tally.clusters)))
+    if (pairs := previous.pairs(tally, labels)) is not None:
         either = np.add.outer(pairs.sum(axis=1), pairs.sum(axis=0))
         difference = 1 - 2 * pairs / np.maximum(either, 1)
     else:
@@ -184,7 +192,7 @@ def in_tonights_names(nights: Nights, tally: Tally, lineages: Sequence[str]) -> 
 def follow_previous(
     previous: Previous,
     tally: Tally,
-    labels: Ints | None,
+    labels: Blocks[Ints] | None,
     feature_names: Sequence[str],
     *,
     by_name: bool,
@@ -196,8 +204,8 @@ def follow_previous(
     same_name = np.equal.outer(np.array(previous.names), np.array(tally.clusters))
     if by_name and same_name.any():
         return matching_order(same_name.astype(np.float64)), "names"
-    if labels is not None and previous.labels is not None and previous.shares_records():
-        return matching_order(crosstab(previous.labels, labels, same_name.shape)), "records"
+    if (pairs := previous.pairs(tally, labels)) is not None:
+        return matching_order(pairs), "records"
     if set(feature_names) & {*previous.profiles["feature"], *previous.levels["feature"]}:
         traits = Traits.of(tally.features, feature_names)
         return matching_order(_likeness(previous, traits)), "profiles"

@@ -15,19 +15,22 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any, Literal, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 from zoneinfo import ZoneInfo
 
 from fairsoft.audit import provenance, standing
 from fairsoft.audit.findings import Findings, audited_model, examine
 from fairsoft.audit.history import Baseline, read_baseline
 from fairsoft.audit.reasons import Reason, unknown_notes
-from fairsoft.audit.tables import findings_rows, rows
+from fairsoft.audit.tables import findings_rows, records_rows, rows
 from fairsoft.audit.verdicts import Verdict
 from fairsoft.config import Audit, Config
 from fairsoft.errors import COULD_NOT_RUN, FairsoftError, InputError, UnavailableError
+from fairsoft.scratch import Machine
 from fairsoft.settings import Settings
-from fairsoft.sources import read_records, read_tally
+from fairsoft.sources import read_extract, read_records, read_tally
+from fairsoft.sources.extract import Extract
 from fairsoft.sources.records import Census, Records
 from fairsoft.warehouse import publishing
 from fairsoft.warehouse.publishing import Results, Spool
@@ -37,6 +40,8 @@ if TYPE_CHECKING:
     from fairsoft.numerics.model import Model
 
 logger = logging.getLogger(__name__)
+
+Source = TypeVar("Source")
 
 # Seconds to wait for the warehouse when the write can as well be done later.
 SHORT_WAIT = 2
@@ -131,9 +136,9 @@ def work(
     """Every step between `begin` and `publish`. The flow gives a `call` that makes each a task."""
 
     # A function of its own, so that the problem and the members are freed when it returns.
-    def cluster(records: Records) -> Any:
+    def cluster(records: Extract) -> Any:
         problem = call(prepare, attempt, records)
-        if fit_elsewhere:
+        if fit_elsewhere and records.n_blocks == 1:
             members = fit_elsewhere(problem)
         else:
             # One at a time: a member uses every core, so more would only take more memory.
@@ -181,22 +186,28 @@ def begin(config: Config, request: Request) -> Attempt:
     return Attempt(secrets.token_hex(8), request, config, audit, as_of, now)
 
 
-def read(attempt: Attempt) -> Records:
-    logger.info("Reading %s as of %s", attempt.request.audit, attempt.as_of)
-    records = read_records(attempt.config, attempt.request.audit, attempt.as_of)
-    _warn_of_doubtful_date(attempt)
-    return records
+def read(attempt: Attempt, site: Machine | None = None) -> Extract:
+    return _read(attempt, "Reading", partial(read_extract, site=site))
+
+
+def read_whole(attempt: Attempt) -> Records:
+    """For what cannot work in blocks."""
+    return _read(attempt, "Reading", read_records)
 
 
 def count(attempt: Attempt) -> Census:
     """In place of `read`, when the source can make the tally itself."""
-    logger.info("Counting %s as of %s", attempt.request.audit, attempt.as_of)
-    census = read_tally(attempt.config, attempt.request.audit, attempt.as_of)
+    return _read(attempt, "Counting", read_tally)
+
+
+def _read(attempt: Attempt, doing: str, reader: Callable[[Config, str, date], Source]) -> Source:
+    logger.info("%s %s as of %s", doing, attempt.request.audit, attempt.as_of)
+    source = reader(attempt.config, attempt.request.audit, attempt.as_of)
     _warn_of_doubtful_date(attempt)
-    return census
+    return source
 
 
-def recall(attempt: Attempt, source: Records | Census) -> Baseline | None:
+def recall(attempt: Attempt, source: Extract | Census) -> Baseline | None:
     """Make the warehouse ready, and fetch what tonight is compared with.
 
     This comes before the fit, so that an unusable warehouse is found early, and so that results
@@ -210,31 +221,32 @@ def recall(attempt: Attempt, source: Records | Census) -> Baseline | None:
         # Someone who is reading a DuckDB file may well be gone by the time the results are ready.
         logger.info("Cannot write to %s yet", config.warehouse)
     name, audited = attempt.request.audit, audited_model(attempt.audit)
-    keys = source.keys if isinstance(source, Records) else None
+    records = source if isinstance(source, Extract) else None
     # Without a key, row 7 is the same record as before only if nothing has changed.
     required_hash = source.input_hash if attempt.audit.key is None else None
-    return read_baseline(config, name, attempt.as_of, audited, keys, required_hash)
+    return read_baseline(config, name, attempt.as_of, audited, records, required_hash)
 
 
-def apply_scorecard(attempt: Attempt, source: Records | Census) -> Records | Census:
+def apply_scorecard(attempt: Attempt, source: Extract | Census) -> Extract | Census:
     from fairsoft.scorecard.shadow import shadowed
 
     logger.info("Applying the scorecard %s", attempt.audit.scorecard)
     return shadowed(attempt.config, attempt.request.audit, attempt.as_of, source)
 
 
-def prepare(attempt: Attempt, records: Records) -> Problem:
+def prepare(attempt: Attempt, records: Extract) -> Problem:
     return problem_of(records, attempt.audit)
 
 
-def problem_of(records: Records, audit: Audit) -> Problem:
-    from fairsoft.numerics.member import Problem
+def problem_of(records: Extract, audit: Audit) -> Problem:
+    from fairsoft.numerics.member import Observations, Problem
 
     if audit.model is None or not records.feature_names:
         raise InputError("The audit needs features and a model table to fit clusters.")
-    records = records.complete()
-    table, amounts = records.feature_table, (records.weights, records.counts)
-    return Problem.of(table, records.attributes, audit.model, audit.min_group_size, *amounts)
+    table = records.complete.blocks.map(
+        lambda own: Observations(own.feature_table, own.attributes, own.weights, own.counts)
+    )
+    return Problem.of(table, audit.model, audit.min_group_size)
 
 
 def fit(problem: Problem, index: int) -> Member:
@@ -254,11 +266,11 @@ def combine(problem: Problem, members: Sequence[Member]) -> dict[str, Model]:
 
 def assess(
     attempt: Attempt,
-    source: Records | Census,
+    source: Extract | Census,
     fits: dict[str, Model],
     baseline: Baseline | None,
     fit_error: str | None = None,
-    shadow: Records | Census | None = None,
+    shadow: Extract | Census | None = None,
 ) -> Assessment:
     audit, audited = attempt.audit, audited_model(attempt.audit)
     logger.info("Judging %s", attempt.request.audit)
@@ -316,7 +328,8 @@ def assess(
         standing=tuple(standing.describe(run, cells, nights, blind)),
     )
     parts = rows("runs", [run]), rows("reasons", reason_rows), *details
-    return Assessment(outcome, Results(attempt.run_id, parts))
+    records = tuple(records_rows(found)) if audit.store_records else ()
+    return Assessment(outcome, Results(attempt.run_id, parts, records))
 
 
 def publish(attempt: Attempt, assessment: Assessment) -> Outcome:
@@ -353,7 +366,7 @@ def is_kept(attempt: Attempt) -> bool:
 
 
 def _in_reading_order(
-    source: Records | Census, found: dict[str, Findings], audited: str, fit_error: str | None
+    source: Extract | Census, found: dict[str, Findings], audited: str, fit_error: str | None
 ) -> list[tuple[str | None, Reason]]:
     """Each reason with its model: the audited one's, the notes on the input, then the others'."""
 

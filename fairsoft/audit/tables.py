@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +15,13 @@ from fairsoft.audit.findings import Findings, overlap
 from fairsoft.audit.profiles import profiles, proxies
 from fairsoft.audit.verdicts import Judgement, clearest_first, counting
 from fairsoft.config import Audit
+from fairsoft.numerics.blocks import Blocks
+from fairsoft.numerics.encoding import Encoding, Scatter
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.numerics.traits import Traits, describe
+from fairsoft.scratch import at_home
+from fairsoft.sources.extract import Extract
 from fairsoft.sources.records import Census, Records
 from fairsoft.warehouse.publishing import Rows
 
@@ -39,7 +44,7 @@ def rows(table: str, dicts: Iterable[Row]) -> Rows:
 
 
 def findings_rows(
-    audit: Audit, source: Records | Census, found: dict[str, Findings]
+    audit: Audit, source: Extract | Census, found: dict[str, Findings]
 ) -> Iterator[Rows]:
     for name, findings in found.items():
         traits = Traits.of(findings.tally.features, source.feature_names)
@@ -54,9 +59,6 @@ def findings_rows(
             Rows("cell_drift", findings.falls),
             *map(Rows, ("profiles", "level_profiles"), profiles(traits)),
         ]
-        if audit.store_records and (records := findings.records) and findings.segmentation:
-            keys = records.keys.filter(records.is_complete) if findings.fit else records.keys
-            parts.append(Rows("assignments", _assignments(keys, findings.segmentation)))
         if findings.fit is not None:
             parts += _members(findings.fit, findings.judgements)
         for part in parts:
@@ -67,6 +69,13 @@ def findings_rows(
             yield rows("proxies", own)
     if "fair" in found and (fit := found["fair"].fit):
         yield rows("encodings", [{"encoding": fit.encoding.model_dump_json()}])
+
+
+def records_rows(found: dict[str, Findings]) -> Iterator[Blocks[Rows]]:
+    for name, findings in found.items():
+        if (records := findings.records) and findings.segmentation:
+            placed = records.complete if findings.fit else records
+            yield at_home(placed.blocks.map(partial(_assignments, name), findings.segmentation))
 
 
 def _model(findings: Findings) -> Row:
@@ -87,9 +96,8 @@ def _price(findings: Findings, fair: Findings | None) -> Row:
     moved = None if findings is fair else float(1 - staying)
     if fit is None:
         assert findings.records and findings.segmentation
-        records, table = findings.records, findings.segmentation.responsibilities
-        weights = records.is_complete * (1.0 if records.amounts is None else records.amounts)
-        distance = fair.fit.encoding.squared_distance(records.feature_table, table, weights)
+        scatter = partial(_scatter, fair.fit.encoding)
+        distance = findings.records.blocks.sum(scatter, findings.segmentation).squared_distance
         return {"moved_by_fair": moved, "squared_distance": distance}
     return _scores(fit.scores) | {
         "moved_by_fair": moved,
@@ -99,21 +107,25 @@ def _price(findings: Findings, fair: Findings | None) -> Row:
     }
 
 
+def _scatter(encoding: Encoding, records: Records, segmentation: Segmentation) -> Scatter:
+    weights = records.is_complete * (1.0 if records.amounts is None else records.amounts)
+    return encoding.scatter(records.feature_table, segmentation.responsibilities, weights)
+
+
 def _scores(scores: Scores) -> Row:
     return asdict(scores) | {"cost": scores.cost}
 
 
-def _assignments(keys: pl.Series, segmentation: Segmentation) -> pl.DataFrame:
+def _assignments(model: str, records: Records, segmentation: Segmentation) -> Rows:
     """Shares the arrays' memory."""
     table = segmentation.responsibilities
-    return pl.DataFrame(
-        {
-            "row_key": keys,
-            "label": segmentation.labels,
-            "responsibilities": pl.Series(table.ravel()).reshape(table.shape),
-            "uncertainty": segmentation.uncertainty,
-        }
-    )
+    columns = {
+        "row_key": records.keys,
+        "label": segmentation.labels,
+        "responsibilities": pl.Series(table.ravel()).reshape(table.shape),
+        "uncertainty": segmentation.uncertainty,
+    }
+    return Rows("assignments", pl.DataFrame(columns).with_columns(model=pl.lit(model)))
 
 
 def _metrics(findings: Findings, judgement: Judgement, audit: Audit) -> Row:

@@ -60,18 +60,18 @@ def _check_warehouse(config: Config) -> None:
 
 def _check_audit(config: Config, name: str, as_of: date | None) -> None:
     from fairsoft.audit.run import problem_of
-    from fairsoft.sources import read_records, read_tally
-    from fairsoft.sources.records import Records
+    from fairsoft.sources import read_extract, read_tally
+    from fairsoft.sources.extract import Extract
 
     audit = config.audit(name)
     as_of = as_of or datetime.now(ZoneInfo(audit.timezone)).date()
-    source = (read_tally if audit.is_counted else read_records)(config, name, as_of)
-    _show_counts(name, audit, as_of, source.census() if isinstance(source, Records) else source)
+    source = (read_tally if audit.is_counted else read_extract)(config, name, as_of)
+    _show_counts(name, audit, as_of, source.census() if isinstance(source, Extract) else source)
     if audit.scorecard:
         from fairsoft.scorecard.shadow import shadowed
 
         shadowed(config, name, as_of, source)
-    if audit.model and isinstance(source, Records):
+    if audit.model and isinstance(source, Extract):
         problem_of(source, audit)
 
 

@@ -10,7 +10,7 @@ from scipy.special import entr
 from fairsoft.numerics.balance.constraints import Promise
 from fairsoft.numerics.balance.projection import Dual, Search
 from fairsoft.numerics.balance.tilt import shifted, softmax, tiltable_log_odds
-from fairsoft.numerics.blocks import CHUNK_ROWS, Bools, Floats, map_chunks, sum_chunks
+from fairsoft.numerics.blocks import CHUNK_ROWS, Blocks, Bools, Floats, map_chunks, sum_chunks
 from fairsoft.numerics.mixture import Family, Mixture, Terms
 from fairsoft.numerics.units import Units
 from fairsoft.settings import Settings
@@ -58,7 +58,7 @@ def fit_mixture(
     promise: Promise | None = None,
 ) -> Optimum:
     """EM from `mixture`. Under a promise, its expectation step is the projection onto that."""
-    dual = Dual(units, promise, settings.n_clusters) if promise else None
+    dual = Dual(Blocks.of(units), promise, settings.n_clusters) if promise else None
     terms, search, previous = _terms(units, family), None, -np.inf
     for n_iter in range(1, settings.max_iter + 1):
         if dual:
@@ -223,14 +223,16 @@ def _expect_balanced(
     family: Family,
     search: Search | None,
 ) -> tuple[float, Floats, Search]:
-    units, size = dual.units, _chunk_rows(family)
+    units, size = dual.units.only, _chunk_rows(family)
 
     def tiltable(rows: slice) -> Floats:
         log_joint = mixture.log_joint_of(terms(rows.start, rows.stop))
         return tiltable_log_odds(log_joint, family.covariance)
 
     log_odds = np.hstack(map_chunks(tiltable, len(units), size))
-    best, search = dual.solve(lambda rows: log_odds[:, rows], search, STEP_TOLERANCE, STEP_PASSES)
+    best, search = dual.solve(
+        lambda _, rows: log_odds[:, rows], search, STEP_TOLERANCE, STEP_PASSES
+    )
 
     def visit(rows: slice) -> tuple[Floats]:
         tilted = shifted(log_odds[:, rows], best.offsets, units.cells[rows], units.composition)

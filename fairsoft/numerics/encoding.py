@@ -5,16 +5,17 @@ alike. A point holds the scaled numbers, then a column of 0 or 1 for each level 
 What is missing stays NaN, in all of its columns.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_LEVELS
-from fairsoft.numerics.blocks import Bools, Floats, Ints, sum_chunks
+from fairsoft.numerics.blocks import Blocks, Bools, Floats, Ints, sum_chunks
 from fairsoft.numerics.groups import UNKNOWN
 from fairsoft.settings import Scale
 
@@ -54,6 +55,32 @@ class Features:
         return replace(self, values=self.values[rows])
 
 
+class Outline(NamedTuple):
+    """The known values of one feature in one block."""
+
+    n_known: int
+    low: float
+    high: float
+    precision: float
+    knots: tuple[float, ...]  # if it is a number to be ranked
+    ranks: tuple[float, ...]
+    mass: Floats | Ints  # of each level, if it is a category
+
+    @classmethod
+    def of(
+        cls, values: Floats, weights: Floats | None, levels: tuple[str, ...] | None, scale: Scale
+    ) -> Self:
+        low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        is_ranked = levels is None and scale == "rank" and len(values)
+        knots, ranks = _knots(values, weights) if is_ranked else ((), ())
+        mass = (
+            np.zeros(0)
+            if levels is None
+            else np.bincount(values.astype(np.intp), weights, len(levels))
+        )
+        return cls(len(values), low, high, float(np.finfo(values.dtype).eps), knots, ranks, mass)
+
+
 class NumberEncoding(BaseModel):
     """A value becomes (value - centre) / spread. With `knots`, its rank stands in for it.
 
@@ -70,30 +97,54 @@ class NumberEncoding(BaseModel):
     ranks: tuple[float, ...] = ()  # of each knot
 
     @classmethod
-    def fit(cls, name: str, values: Floats, weights: Floats | None, scale: Scale) -> Self:
-        """`values` are the known ones."""
-        low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+    def outlined(cls, name: str, outlines: Sequence[Outline], scale: Scale) -> Self:
+        """Unless it is constant, it is still to be `standardised`. Till then it only shrinks."""
+        fullest = max(outlines, key=lambda each: each.n_known)
+        low, high = min(each.low for each in outlines), max(each.high for each in outlines)
+        low, high = (low, high) if fullest.n_known else (0.0, 0.0)
         reach = max(-low, high)
         if reach > LARGEST:
             raise InputError(
                 f"Feature {name!r} has values too large to square. Divide it by a constant."
             )
-        if is_constant(low, high, float(np.finfo(values.dtype).eps)):
+        if is_constant(low, high, fullest.precision):
             return cls(name=name, centre=low, knots=(low,), ranks=(low,))
         if scale == "none" and reach < SMALLEST:
             raise InputError(
                 f"Feature {name!r} has values too small to square. Multiply it by a constant, or "
                 'use scale="standard".'
             )
-        knots, ranks = _knots(values, weights) if scale == "rank" else ((), ())
-        if knots:
-            values, reach = np.interp(values, knots, ranks), 1.0
-        unit = 2.0 ** np.frexp(reach)[1]  # Dividing by it is exact, and keeps the squares in range.
-        scaled = np.divide(values, unit, dtype=np.float64)
+        knots, ranks = fullest.knots, fullest.ranks  # A block is a large and fair sample.
+        if knots and low < knots[0]:
+            knots, ranks = (low, *knots), (0.0, *ranks)
+        if knots and high > knots[-1]:
+            knots, ranks = (*knots, high), (*ranks, 1.0)
+        # Dividing by a power of 2 is exact, and keeps the squares in range.
+        unit = 2.0 ** np.frexp(1.0 if knots else reach)[1]
+        return cls(name=name, spread=unit, knots=knots, ranks=ranks)
+
+    def moments(self, values: Floats, weights: Floats | None) -> tuple[float, float, float]:
+        """The mass, mean and variance of known values, once it is applied."""
+        if not len(values):
+            return 0.0, 0.0, 0.0
+        scaled = self.apply(values)
         mean = np.average(scaled, weights=weights)
-        deviation = np.sqrt(np.average((scaled - mean) ** 2, weights=weights)) * unit
-        spread = {"minmax": high - low, "none": 1.0}.get(scale, deviation)
-        return cls(name=name, centre=mean * unit, spread=spread, knots=knots, ranks=ranks)
+        mass = len(values) if weights is None else float(weights.sum())
+        return mass, float(mean), float(np.average((scaled - mean) ** 2, weights=weights))
+
+    def standardised(self, moments: Floats, outlines: Sequence[Outline], scale: Scale) -> Self:
+        """`moments` has a row for each block."""
+        if len(self.knots) == 1:
+            return self
+        mass, means, variances = moments.T
+        shares = mass / mass.sum()
+        mean = shares @ means
+        deviation = np.sqrt(shares @ (variances + (means - mean) ** 2)) * self.spread
+        span = max(each.high for each in outlines) - min(each.low for each in outlines)
+        spread = {"minmax": span, "none": 1.0}.get(scale, deviation)
+        return self.model_copy(
+            update={"centre": float(mean * self.spread), "spread": float(spread)}
+        )
 
     @property
     def tie_variance(self) -> float:
@@ -126,14 +177,16 @@ class CategoryEncoding(BaseModel):
     shares: tuple[float, ...]  # of each slot, among the known values that it was fitted to
 
     @classmethod
-    def fit(cls, name: str, codes: Floats, weights: Floats | None, levels: tuple[str, ...]) -> Self:
-        """`codes` are the known ones."""
-        mass = np.bincount(codes.astype(np.intp), weights, len(levels))
-        limit = min(MAX_LEVELS, max(FEW_LEVELS, int(NEARLY_ALL * len(codes))))
+    def outlined(
+        cls, name: str, outlines: Sequence[Outline], levels: tuple[str, ...], *, weighted: bool
+    ) -> Self:
+        mass = np.sum([each.mass for each in outlines], axis=0)
+        n_known = sum(each.n_known for each in outlines)
+        limit = min(MAX_LEVELS, max(FEW_LEVELS, int(NEARLY_ALL * n_known)))
         # Rows with weights may be a summary, in which each level stands once.
-        if np.count_nonzero(mass) > (limit if weights is None else MAX_LEVELS):
+        if np.count_nonzero(mass) > (MAX_LEVELS if weighted else limit):
             raise InputError(
-                f"Category {name!r} has {np.count_nonzero(mass):,} levels in {len(codes):,} "
+                f"Category {name!r} has {np.count_nonzero(mass):,} levels in {n_known:,} "
                 f"records; the limit is {MAX_LEVELS:,}, or {NEARLY_ALL:.0%} of the records. Merge "
                 "levels, or leave it out if it is an identifier."
             )
@@ -171,20 +224,39 @@ class Encoding(BaseModel):
 
     @classmethod
     def fit(cls, features: Features, scale: Scale, weights: Floats | None = None) -> Self:
-        numbers, categories = [], []
-        counted = True if weights is None else weights > 0
-        for name, column, levels in zip(
-            features.names, features.values.T, features.levels, strict=True
-        ):
-            values = np.ascontiguousarray(column)
-            known = ~np.isnan(values) & counted
-            own = None if weights is None else weights[known]
-            values = values if known.all() else values[known]
+        return cls.over(Blocks.of(features), scale, Blocks.of(weights))
+
+    @classmethod
+    def over(cls, blocks: Blocks[Features], scale: Scale, weights: Blocks[Floats | None]) -> Self:
+        """In two passes: for the features' outlines, and then for their moments."""
+
+        def outline(features: Features, own: Floats | None) -> tuple[Features, bool, list[Outline]]:
+            columns = zip(_known(features, own), features.levels, strict=True)
+            outlines = [Outline.of(*known, levels, scale) for known, levels in columns]
+            return features[np.arange(0)], own is not None, outlines
+
+        heads, weighted, by_block = zip(*blocks.map(outline, weights), strict=True)
+        numbers, categories = {}, []
+        outlines = list(zip(*by_block, strict=True))
+        for place, (name, levels) in enumerate(zip(heads[0].names, heads[0].levels, strict=True)):
             if levels is None:
-                numbers.append(NumberEncoding.fit(name, values, own, scale))
+                numbers[place] = NumberEncoding.outlined(name, outlines[place], scale)
             else:
-                categories.append(CategoryEncoding.fit(name, values, own, levels))
-        return cls(numbers=tuple(numbers), categories=tuple(categories))
+                own = outlines[place]
+                categories.append(
+                    CategoryEncoding.outlined(name, own, levels, weighted=weighted[0])
+                )
+
+        def measure(features: Features, own: Floats | None) -> list[tuple[float, float, float]]:
+            columns = enumerate(_known(features, own))
+            return [numbers[place].moments(*known) for place, known in columns if place in numbers]
+
+        moments = np.array(list(blocks.map(measure, weights)))
+        scaled = (
+            number.standardised(moments[:, column], outlines[place], scale)
+            for column, (place, number) in enumerate(numbers.items())
+        )
+        return cls(numbers=tuple(scaled), categories=tuple(categories))
 
     @cached_property
     def owners(self) -> tuple[str, ...]:
@@ -221,13 +293,14 @@ class Encoding(BaseModel):
             start += category.width
         return points
 
-    def squared_distance(self, features: Features, table: Floats, weights: Floats) -> float:
-        """From records to their clusters' means, given (records, clusters) responsibilities."""
+    def scatter(self, features: Features, table: Floats, weights: Floats) -> "Scatter":
+        """Of records about their clusters' means, given (records, clusters) responsibilities."""
 
         def visit(rows: slice) -> tuple[Scatter]:
             return (Scatter.of(self.apply(features[rows]), table[rows].T * weights[rows]),)
 
-        return float(sum_chunks(visit, len(features))[0].squared_distance)
+        scatter: Scatter = sum_chunks(visit, len(features))[0]
+        return scatter
 
 
 @dataclass(frozen=True)
@@ -270,6 +343,15 @@ def common_levels(mass: Floats | Ints, levels: tuple[str, ...]) -> Bools:
 def is_constant(low: float, high: float, precision: float = float(np.finfo(float).eps)) -> bool:
     """Whether a column's extremes differ by rounding at most, as 0.3 and 0.1 + 0.2 do."""
     return high - low <= ROUNDING_UNITS * precision * max(-low, high)
+
+
+def _known(features: Features, weights: Floats | None) -> Iterator[tuple[Floats, Floats | None]]:
+    """Each feature's values that are known and have weight, with their weights."""
+    counted = True if weights is None else weights > 0
+    for column in features.values.T:
+        values = np.ascontiguousarray(column)
+        known = ~np.isnan(values) & counted
+        yield values if known.all() else values[known], None if weights is None else weights[known]
 
 
 def _knots(values: Floats, weights: Floats | None) -> tuple[tuple[float, ...], tuple[float, ...]]:

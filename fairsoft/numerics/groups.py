@@ -18,7 +18,7 @@ CROSS = " x "
 
 @dataclass(frozen=True)
 class Attribute:
-    """Each record's group under one protected attribute. Every group has a record."""
+    """Each record's group under one protected attribute. Every group has a record in some block."""
 
     name: str
     groups: tuple[str, ...]
@@ -52,6 +52,13 @@ class Attribute:
         groups = tuple(itertools.compress(self.groups, remains))
         new_codes = np.append(remains.cumsum() - 1, UNKNOWN).astype(codes.dtype)
         return type(self)(self.name, groups, new_codes[codes])
+
+    def among(self, groups: tuple[str, ...]) -> Self:
+        """With codes that are positions in `groups`, which hold all of its own."""
+        if groups == self.groups:
+            return self
+        new_codes = np.array([*map(groups.index, self.groups), UNKNOWN], self.codes.dtype)
+        return type(self)(self.name, groups, new_codes[self.codes])
 
 
 class Strata(Attribute):

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from fairsoft.numerics.balance.constraints import Promise
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.balance.tilt import entropy, softmax
 from fairsoft.numerics.blocks import (
-    Bools,
+    Blocks,
     Floats,
     Ints,
     map_chunks,
@@ -23,10 +25,10 @@ from fairsoft.numerics.blocks import (
 )
 from fairsoft.numerics.em import Optimum, fit_mixture, seed_mixture
 from fairsoft.numerics.encoding import Encoding, Features, Scatter
-from fairsoft.numerics.fairlets.decomposition import Sides, decompose
+from fairsoft.numerics.fairlets.decomposition import Pairing, Sides, decompose
 from fairsoft.numerics.groups import Attribute, judged_groups
 from fairsoft.numerics.mixture import Family, Mixture
-from fairsoft.numerics.units import Units, record_cells
+from fairsoft.numerics.units import Fairlets, Population, Units, record_cells, sample_of
 from fairsoft.settings import Settings
 
 # EM sees a sample of this size, or more for a mixture with many parameters. Fitting p parameters
@@ -42,31 +44,49 @@ NO_PAIRING = (
     "Fairlets need each record's group, and {} is estimated, so the fair model has none. Set "
     'fairlets="none" to say so.'
 )
+LARGER_FAIRLETS = (
+    "A table this large is paired in blocks, and fairlet_size={} cannot pair them all, so the "
+    "fairlets have size {}."
+)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """One block of a table. All blocks have the same features, levels and groups."""
+
+    features: Features
+    attributes: Sequence[Attribute]
+    weights: Floats | None = None  # sampling weights: how much each record matters
+    counts: Floats | None = None  # the records that each row stands for
+
+    def sizes(self) -> tuple[Floats | Ints, ...]:
+        """The records that each attribute's groups have, or are expected to have."""
+        counts = self.counts
+        if counts is None and self.weights is not None:
+            counts = (self.weights > 0).astype(np.float64)
+        return tuple(_sizes(attribute, counts) for attribute in self.attributes)
 
 
 @dataclass(frozen=True)
 class Batch:
     """Records to be placed, and the promise made about them."""
 
-    records: Units
-    order: Ints  # (records,) where each of `records` stood in the input
+    records: Blocks[Units]
+    order: Blocks[Ints]  # where each of a block's `records` stood in it
+    whole: Population
     attribute_names: tuple[str, ...]
     promise: Promise
 
     @classmethod
     def of(
         cls,
-        features: Features,
-        attributes: Sequence[Attribute],
+        table: Blocks[Observations],
         encoding: Encoding,
         settings: Settings,
         min_group_size: int,
-        weights: Floats | None = None,
-        counts: Floats | None = None,
     ) -> Self:
-        """A row stands for its count of records, and sampling weights say how much each matters."""
-        present = counts if counts is not None else None if weights is None else weights > 0
-        judged = [judged_groups(_sizes(a, present), max(min_group_size, 1)) for a in attributes]
+        least = max(min_group_size, 1)
+        judged = [judged_groups(each.round(), least) for each in table.sum(Observations.sizes)]
         promise = Promise(settings.min_balance, judged)
         n_groups = sum(map(len, judged))
         if promise.binds and n_groups * settings.n_clusters > MAX_GROUP_CLUSTER_PAIRS:
@@ -75,21 +95,28 @@ class Batch:
                 f"{MAX_GROUP_CLUSTER_PAIRS:,}. Merge groups, drop an intersection or use fewer "
                 "clusters."
             )
-        cells, composition = record_cells(attributes, len(features))
-        # NumPy's stable sort is linear for 16 bits, and for cells that are in order already.
-        narrow = cells.astype(np.min_scalar_type(composition.shape[0]))
-        order = narrow.argsort(kind="stable").astype(np.int32)
-        points = np.empty((len(features), encoding.width))
 
-        def fill(rows: slice) -> None:
-            points[rows] = encoding.apply(features[order[rows]])
+        def ready(block: Observations, weights: Floats | None) -> tuple[Units, Ints]:
+            features = block.features
+            cells, composition = record_cells(block.attributes, len(features))
+            # NumPy's stable sort is linear for 16 bits, and for cells that are in order already.
+            narrow = cells.astype(np.min_scalar_type(composition.shape[0]))
+            order = narrow.argsort(kind="stable").astype(np.int32)
+            points = np.empty((len(features), encoding.width))
 
-        map_chunks(fill, len(points))
-        own = _row_weights(weights, counts)
-        records = Units(
-            points, np.ones(len(points)) if own is None else own[order], cells[order], composition
-        )
-        return cls(records, order, tuple(attribute.name for attribute in attributes), promise)
+            def fill(rows: slice) -> None:
+                points[rows] = encoding.apply(features[order[rows]])
+
+            map_chunks(fill, len(points))
+            own = np.ones(len(points)) if weights is None else weights[order]
+            units = Units(points, own, cells[order], composition)
+            _ = units.population  # It is kept with them.
+            return units, order
+
+        blocks = table.map(ready, _row_weights(table)).kept()
+        records, order = blocks.map(itemgetter(0)), blocks.map(itemgetter(1))
+        names = table.first.map(lambda block: tuple(each.name for each in block.attributes)).only
+        return cls(records, order, Population.of(records), names, promise)
 
 
 @dataclass(frozen=True)
@@ -100,51 +127,52 @@ class Problem:
     settings: Settings
     encoding: Encoding
     family: Family
-    sides: Sides | None  # None without fairlets
+    pairing: Pairing | None  # None without fairlets
     caveats: tuple[str, ...] = ()  # what the settings ask for and cannot have
 
     @classmethod
-    def of(
-        cls,
-        features: Features,
-        attributes: Sequence[Attribute],
-        settings: Settings,
-        min_group_size: int = 1,
-        weights: Floats | None = None,
-        counts: Floats | None = None,
-    ) -> Self:
+    def of(cls, table: Blocks[Observations], settings: Settings, min_group_size: int = 1) -> Self:
         """Refuse what cannot be fitted."""
-        if len(features.names) > MAX_FEATURES:
-            raise InputError(
-                f"There are {len(features.names):,} features; the limit is {MAX_FEATURES}. Choose "
-                "the ones that the segmentation rests on."
+        n_features, are_estimated = table.first.map(
+            lambda block: (
+                len(block.features.names),
+                [a.probabilities is not None for a in block.attributes],
             )
-        encoding = Encoding.fit(features, settings.scale, _row_weights(weights, counts))
+        ).only
+        if n_features > MAX_FEATURES:
+            raise InputError(
+                f"There are {n_features:,} features; the limit is {MAX_FEATURES}. Choose the ones "
+                "that the segmentation rests on."
+            )
+        features = table.map(attrgetter("features"))
+        encoding = Encoding.over(features, settings.scale, _row_weights(table))
         if (n_slots := encoding.width - len(encoding.numbers)) > MAX_LEVELS:
             raise InputError(
                 f"The categories have {n_slots:,} common levels in all; the limit is "
                 f"{MAX_LEVELS:,}. Merge levels, or leave a category out."
             )
-        batch = Batch.of(features, attributes, encoding, settings, min_group_size, weights, counts)
-        records = batch.records
-        _check_distinct(records.points, settings.n_clusters)
-        family = Family.of(
-            records.points, records.weights, encoding, settings.covariance, settings.reg_covar
-        )
-        sides, caveats = None, []
-        if attributes and attributes[0].probabilities is None:
-            sides = Sides.of(attributes[0], batch.promise.judged[0], batch.order, settings)
-        elif attributes and settings.fairlets != "none":
-            caveats.append(NO_PAIRING.format(attributes[0].name))
-        if sides and np.ptp(records.weights):
-            sides = replace(sides, balance=0.0)
+        batch = Batch.of(table, encoding, settings, min_group_size)
+        _check_distinct(batch.records, settings.n_clusters)
+        family = Family.of(batch.records, encoding, settings.covariance, settings.reg_covar)
+        pairing, caveats = None, []
+        if are_estimated and not are_estimated[0]:
+            first = table.map(lambda block: block.attributes[0])
+            pairing = Pairing.of(first, batch.promise.judged[0], batch.order, settings)
+        elif are_estimated and settings.fairlets != "none":
+            caveats.append(NO_PAIRING.format(batch.attribute_names[0]))
+        if pairing and np.ptp(
+            list(batch.records.map(lambda u: (u.weights.min(), u.weights.max())))
+        ):
+            pairing = replace(pairing, balance=0.0)
             caveats.append(UNWEIGHTED_PAIRING)
         if caveats and not settings.min_balance:
             raise InputError(
                 "Fairlets alone promise no balance for weighted records or estimated groups. Set "
                 'min_balance above 0, or fairlets="none".'
             )
-        return cls(batch, settings, encoding, family, sides, tuple(caveats))
+        if pairing and settings.fairlet_size not in (None, pairing.size):
+            caveats.append(LARGER_FAIRLETS.format(settings.fairlet_size, pairing.size))
+        return cls(batch, settings, encoding, family, pairing, tuple(caveats))
 
     @property
     def guaranteed_balance(self) -> dict[str, float]:
@@ -155,36 +183,41 @@ class Problem:
             for name, own in zip(names, judged, strict=True)
             if own.any()
         }
-        if self.sides:
-            bounds[names[0]] = max(bounds[names[0]], self.sides.balance)
+        if self.pairing:
+            bounds[names[0]] = max(bounds[names[0]], self.pairing.balance)
         return bounds
 
 
-def _sizes(attribute: Attribute, counts: Floats | Bools | None) -> Floats | Ints:
-    """The records that each group has, or is expected to have."""
+def _sizes(attribute: Attribute, counts: Floats | None) -> Floats | Ints:
     if attribute.probabilities is None:
         return np.bincount(attribute.codes + 1, counts, len(attribute.groups) + 1)[1:]
     each = np.ones(len(attribute.codes)) if counts is None else counts.astype(np.float64)
-    return np.asarray(each @ attribute.probabilities).round()
+    return np.asarray(each @ attribute.probabilities)
 
 
-def _row_weights(weights: Floats | None, counts: Floats | None) -> Floats | None:
+def _row_weights(table: Blocks[Observations]) -> Blocks[Floats | None]:
     """Scaled to sum to the number of records, so that the unit of a weight does not matter."""
-    if weights is None:
-        return None if counts is None else counts.astype(np.float64)
-    counts = np.ones(len(weights)) if counts is None else counts
-    own = weights / weights.max() * counts
-    return np.asarray(own * (counts.sum() / own.sum()))
+    if table.first.map(lambda block: block.weights is None).only:
+        return table.map(lambda block: None if block.counts is None else block.counts.astype(float))
+    top = max(table.map(lambda block: np.max(np.asarray(block.weights))))
+    counts = table.map(lambda b: np.ones(len(b.features)) if b.counts is None else b.counts)
+    own = table.map(lambda block, n: np.asarray(block.weights) / top * n, counts)
+    factor = counts.sum(np.sum) / own.sum(np.sum)
+    return own.map(lambda weights: weights * factor)
 
 
-def _check_distinct(points: Floats, n_clusters: int) -> None:
+def _check_distinct(records: Blocks[Units], n_clusters: int) -> None:
+    def distinct(points: Floats) -> Floats:
+        return np.unique(np.where(np.isnan(points), np.inf, points), axis=0)[:n_clusters]
+
     # The first rows nearly always settle it, without sorting the table.
-    for rows in points[: 20 * n_clusters], points:
-        distinct = np.unique(np.where(np.isnan(rows), np.inf, rows), axis=0)
-        if len(distinct) >= n_clusters and points.size:
+    for blocks, rows in (records.first, slice(20 * n_clusters)), (records, slice(None)):
+        parts = blocks.map(lambda block, own: distinct(block.points[own]), blocks.each(rows))
+        found = distinct(np.vstack(list(parts)))
+        if len(found) == n_clusters and found.size:
             return
     raise InputError(
-        f"{n_clusters} clusters were asked for, but the records have only {len(distinct)} distinct "
+        f"{n_clusters} clusters were asked for, but the records have only {len(found)} distinct "
         "points. Use fewer clusters or more features."
     )
 
@@ -209,7 +242,8 @@ class Scores:
 class Fit:
     """A member's part of one model."""
 
-    placement: Placement
+    placement: Placement  # without its fairlets
+    fairlets: Blocks[Fairlets] | None
     scores: Scores
     masses: dict[str, Floats]  # for each attribute's name, (groups, clusters)
     n_iter: int
@@ -220,11 +254,14 @@ class Fit:
         """Of the encoded features."""
         return self.placement.mixture
 
+    def placements(self, records: Blocks[Units]) -> Blocks[Placement]:
+        return _placements(self.placement, self.fairlets, records)
+
     def reordered(self, order: Ints) -> Self:
         """The old cluster `order[k]` as cluster k, without what ties the fit to its records."""
         placement = Placement(self.mixture.reordered(order), self.placement.covariance)
         masses = {name: mass[:, order] for name, mass in self.masses.items()}
-        return replace(self, placement=placement, masses=masses)
+        return replace(self, placement=placement, fairlets=None, masses=masses)
 
 
 @dataclass(frozen=True)
@@ -263,37 +300,46 @@ def fit_fair(problem: Problem, start: Start) -> Member:
     settings, batch = problem.settings, problem.batch
     records, promise = batch.records, batch.promise
     blind, sample, optima, rng = start.blind, start.sample, start.optima, deepcopy(start.rng)
-    if not problem.sides and not promise.binds:
+    if not problem.pairing and not promise.binds:
         return Member(blind, blind)
     if promise.binds:
         strictest = replace(promise, min_balance=max(problem.guaranteed_balance.values()))
-        if strictest.is_kept(np.vstack(list(blind.masses.values())), records):
+        if strictest.is_kept(np.vstack(list(blind.masses.values())), batch.whole):
             return Member(blind, blind)  # Fairness asks nobody to move.
 
-    fairlets, cost = None, 0.0
-    if problem.sides:
-        fairlets, cost = decompose(records, problem.sides, blind.mixture, settings, rng)
+    fairlets, cost, units = None, 0.0, records
+    if problem.pairing:
+        pair = partial(_paired, blind.mixture, settings)
+        paired = records.map(pair, problem.pairing.sides, records.generators(rng)).kept()
+        fairlets, cost = paired.map(itemgetter(0)), paired.sum(itemgetter(1))
+        units = fairlets.map(attrgetter("centres"))
         if settings.refit:
-            sample, optima = _restarts(problem, fairlets.centres, rng)
+            sample, optima = _restarts(problem, units, rng)
     if promise.binds and settings.refit:
         optima = map_parallel(
             lambda each: fit_mixture(sample, each.mixture, problem.family, settings, promise),
             optima,
         )
     best = _best(optima)
-    placement = Placement.promised(
-        best.mixture, settings.covariance, records, promise, fairlets, best.search
-    )
-    return Member(blind, _measured(best, placement, batch, cost))
+    placement = Placement.promised(best.mixture, settings.covariance, units, promise, best.search)
+    return Member(blind, _measured(best, placement, batch, fairlets, cost))
+
+
+def _paired(
+    blind: Mixture, settings: Settings, records: Units, sides: Sides, rng: np.random.Generator
+) -> tuple[Fairlets, float]:
+    if sides.in_largest.all() or not sides.in_largest.any():  # The block lacks a side.
+        return Fairlets.of(records, np.arange(len(records)), records.points), 0.0
+    return decompose(records, sides, blind, settings, rng)
 
 
 def _restarts(
-    problem: Problem, units: Units, rng: np.random.Generator
+    problem: Problem, units: Blocks[Units], rng: np.random.Generator
 ) -> tuple[Units, list[Optimum]]:
     """A sample of the units, and `n_init` unconstrained fits to it."""
     settings, family = problem.settings, problem.family
     parameters = settings.n_clusters * family.n_terms
-    sample = units.sample(max(SAMPLE_UNITS, SAMPLE_PER_PARAMETER * parameters), rng).merged()
+    sample = sample_of(units, max(SAMPLE_UNITS, SAMPLE_PER_PARAMETER * parameters), rng).merged()
 
     def restart(own_rng: np.random.Generator) -> Optimum:
         start = seed_mixture(sample, family, settings, own_rng)
@@ -306,20 +352,36 @@ def _best(optima: Sequence[Optimum]) -> Optimum:
     return max(optima, key=lambda optimum: optimum.objective)
 
 
-def _measured(optimum: Optimum, placement: Placement, batch: Batch, cost: float = 0.0) -> Fit:
-    scores, mass = score(placement, batch.records)
+def _placements(
+    placement: Placement, fairlets: Blocks[Fairlets] | None, records: Blocks[Units]
+) -> Blocks[Placement]:
+    if fairlets is None:
+        return records.each(placement)
+    return fairlets.map(lambda own: replace(placement, fairlets=own))
+
+
+def _measured(
+    optimum: Optimum,
+    placement: Placement,
+    batch: Batch,
+    fairlets: Blocks[Fairlets] | None = None,
+    cost: float = 0.0,
+) -> Fit:
+    scores, mass = score(_placements(placement, fairlets, batch.records), batch.records)
     ends = np.cumsum([len(judged) for judged in batch.promise.judged], dtype=int)
     masses = dict(zip(batch.attribute_names, np.split(mass, ends), strict=False))
     converged = optimum.converged and (placement.tilt is None or placement.tilt.nearest)
-    return Fit(placement, replace(scores, fairlet_cost=cost), masses, optimum.n_iter, converged)
+    scores = replace(scores, fairlet_cost=cost)
+    return Fit(placement, fairlets, scores, masses, optimum.n_iter, converged)
 
 
-def score(placement: Placement, records: Units) -> tuple[Scores, Floats]:
+def score(placements: Blocks[Placement], blocks: Blocks[Units]) -> tuple[Scores, Floats]:
     """The scores, and each group's mass in each cluster, (groups of all attributes, clusters)."""
-    mixture = placement.mixture
 
-    def visit(rows: slice) -> tuple[float, float, float, Floats, Scatter]:
-        points, weights = records.points[rows], records.weights[rows]
+    def visit(
+        placement: Placement, records: Units, rows: slice
+    ) -> tuple[float, float, float, Floats, Scatter]:
+        mixture, points, weights = placement.mixture, records.points[rows], records.weights[rows]
         table, deciding, log_joint = placement.place(records, rows)
         weighted = table * weights
         cost = float(np.vdot(weighted, mixture.mahalanobis(deciding, log_joint)))
@@ -331,7 +393,11 @@ def score(placement: Placement, records: Units) -> tuple[Scores, Floats]:
         mass = records.group_masses(table, rows)
         return cost, likelihood, objective, mass, Scatter.of(points, weighted)
 
-    cost, likelihood, objective, mass, scatter = sum_chunks(visit, len(records))
-    total = float(records.cell_weights.sum())
+    def add_up(records: Units, placement: Placement) -> tuple[Any, ...]:
+        return records.population.total, *sum_chunks(
+            partial(visit, placement, records), len(records)
+        )
+
+    total, cost, likelihood, objective, mass, scatter = blocks.sum(add_up, placements)
     scores = Scores(cost, 0.0, likelihood / total, objective / total, scatter.squared_distance)
     return scores, mass

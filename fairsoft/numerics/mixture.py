@@ -11,9 +11,10 @@ from typing import Self
 
 import numpy as np
 
-from fairsoft.numerics.blocks import Floats, Ints, map_chunks
+from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_chunks
 from fairsoft.numerics.encoding import Encoding
 from fairsoft.numerics.gaps import Gaps
+from fairsoft.numerics.units import Units
 from fairsoft.settings import Covariance
 
 # The "kmeans" log-odds are -|x - mean|² over this share of the mean variance of a feature.
@@ -179,27 +180,35 @@ class Family:
     @classmethod
     def of(
         cls,
-        points: Floats,
-        weights: Floats,
+        records: Blocks[Units],
         encoding: Encoding,
         covariance: Covariance,
         reg_covar: float,
     ) -> Self:
         n_numbers = len(encoding.numbers)
-        variances, reach, mass = np.zeros((3, n_numbers))
-        for position in range(n_numbers):
-            squares = points[:, position] ** 2  # about the mean, which is 0
-            mass[position] = weights.sum(where=~np.isnan(squares))
-            np.fmax(squares, 0, out=squares)
-            variances[position], reach[position] = weights @ squares, squares.max()
+
+        def visit(block: Units) -> Floats:
+            sums = np.zeros((4, n_numbers))
+            for position in range(n_numbers):
+                squares = block.points[:, position] ** 2  # about the mean, which is 0
+                known = block.weights.sum(where=~np.isnan(squares))
+                np.fmax(squares, 0, out=squares)
+                sums[:, position] = (
+                    block.weights @ squares,
+                    known,
+                    block.weights.sum(),
+                    squares.max(),
+                )
+            return sums
+
+        parts = np.array(list(records.map(visit)))
+        (variances, mass, total), reach = parts[:, :3].sum(axis=0), parts[:, 3].max(axis=0)
         variances /= np.where(mass > 0, mass, 1)
         # Moments carry a rounding error of about 1e-16 of the largest. The floor must dwarf it.
         floor = np.maximum(reg_covar, 1e-12 * np.where(reach > 0, reach, 1))
         floor += [each.tie_variance for each in encoding.numbers]
         widths = np.array([each.width for each in encoding.categories if each.width], dtype=int)
-        return cls(
-            covariance, floor, variances, mass / weights.sum(), encoding.means[n_numbers:], widths
-        )
+        return cls(covariance, floor, variances, mass / total, encoding.means[n_numbers:], widths)
 
     @property
     def diagonal(self) -> bool:

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Self
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +12,7 @@ from numpy.typing import DTypeLike
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.balance.rounding import balanced_labels
 from fairsoft.numerics.balance.tilt import entropy
-from fairsoft.numerics.blocks import Floats, Ints, serial_blas, sum_chunks
+from fairsoft.numerics.blocks import Blocks, Floats, Ints, serial_blas, sum_chunks
 from fairsoft.numerics.encoding import Encoding, Scatter
 from fairsoft.numerics.member import Batch, Fit, Member, Problem, Scores
 from fairsoft.numerics.segmentation import Segmentation, best_order, numbered_names
@@ -24,7 +26,7 @@ ALIGNMENT_RECORDS = 100_000
 class Model:
     """An ensemble's answer for each record, in the order in which the records were given."""
 
-    segmentation: Segmentation
+    segmentation: Blocks[Segmentation]
     members: tuple[Fit, ...]  # with their clusters in the model's order
     agreements: tuple[float, ...]  # 1 less a member's mean total variation from the ensemble
     scores: Scores  # the members' means, but the ensemble's own squared distance
@@ -41,7 +43,9 @@ class Model:
 
     def reordered(self, order: Ints) -> Self:
         """The same model with the old cluster `order[k]` as cluster k."""
-        segmentation = replace(self.segmentation.reordered(order), names=self.segmentation.names)
+        segmentation = self.segmentation.map(
+            lambda own: replace(own.reordered(order), names=own.names)
+        )
         members = tuple(member.reordered(order) for member in self.members)
         return replace(self, segmentation=segmentation, members=members)
 
@@ -53,7 +57,7 @@ def combine_members(
     """The models "blind" and "fair". Fair clusters are numbered like the nearest blind ones."""
     batch, n_members = problem.batch, len(members)
     blind, fair = [m.blind for m in members], [m.fair for m in members]
-    overlaps = _overlaps([fit.placement for fit in blind + fair], batch.records)
+    overlaps = _overlaps([fit.placements(batch.records) for fit in blind + fair], batch)
     blind_orders = align(overlaps[:n_members, :, :n_members])
     fair_orders = align(overlaps[n_members:, :, n_members:])
     between = sum(
@@ -63,7 +67,7 @@ def combine_members(
     fair_orders = fair_orders[:, best_order(np.asarray(between))]
 
     def model(fits: list[Fit], orders: Ints, bounds: dict[str, float], size: int | None) -> Model:
-        placements = [fit.placement for fit in fits]
+        placements = [fit.placements(batch.records) for fit in fits]
         segmentation, agreements, distance = average(
             batch, placements, orders, dtype, fair=bool(bounds)
         )
@@ -72,7 +76,7 @@ def combine_members(
         scores = replace(scores, squared_distance=distance)
         return Model(segmentation, aligned, agreements, scores, problem.encoding, bounds, size)
 
-    size = problem.sides.size if problem.sides else None
+    size = problem.pairing.size if problem.pairing else None
     return {
         "blind": model(blind, blind_orders, {}, None),
         "fair": replace(
@@ -109,13 +113,31 @@ def align(overlaps: Floats) -> Ints:
 
 
 def average(
-    batch: Batch, placements: Sequence[Placement], orders: Ints, dtype: DTypeLike, *, fair: bool
-) -> tuple[Segmentation, tuple[float, ...], float]:
+    batch: Batch,
+    placements: Sequence[Blocks[Placement]],
+    orders: Ints,
+    dtype: DTypeLike,
+    *,
+    fair: bool,
+) -> tuple[Blocks[Segmentation], tuple[float, ...], float]:
     """The mean of the placements' tables, each one's agreement with it, and its squared distance.
 
     A mean keeps any balance bound that all its terms meet, and a `fair` one's labels keep it too.
     """
-    records = batch.records
+    averaged = batch.records.map(partial(_averaged, orders, dtype), batch.order, *placements).kept()
+    segmentation, (shared, scatter) = averaged.map(itemgetter(0)), averaged.sum(itemgetter(1))
+    if fair and batch.promise.binds:
+        tables = segmentation.map(attrgetter("responsibilities"))
+        likeliest = segmentation.map(attrgetter("labels"))
+        labels = balanced_labels(tables, likeliest, batch.order, batch.records, batch.promise)
+        segmentation = segmentation.map(lambda own, moved: replace(own, labels=moved), labels)
+    agreements = np.minimum(shared / batch.whole.total, 1)
+    return segmentation, tuple(agreements.tolist()), scatter.squared_distance
+
+
+def _averaged(
+    orders: Ints, dtype: DTypeLike, records: Units, places: Ints, *placements: Placement
+) -> tuple[Segmentation, tuple[Any, ...]]:
     responsibilities: Floats = np.empty((len(records), orders.shape[1]), dtype=dtype)
     uncertainty: Floats = np.empty(len(records), dtype=dtype)
     labels: Ints = np.empty(len(records), dtype=np.int32)
@@ -125,32 +147,30 @@ def average(
             p.table(records, rows)[order] for p, order in zip(placements, orders, strict=True)
         ]
         mean = sum(tables[1:], start=tables[0]) / len(tables)
-        places = batch.order[rows]
-        responsibilities[places], uncertainty[places] = mean.T, entropy(mean)
-        labels[places] = mean.argmax(axis=0)
+        own = places[rows]
+        responsibilities[own], uncertainty[own] = mean.T, entropy(mean)
+        labels[own] = mean.argmax(axis=0)
         weights = records.weights[rows]
         shared = np.array([np.minimum(table, mean).sum(axis=0) @ weights for table in tables])
         return shared, Scatter.of(records.points[rows], mean * weights)
 
-    shared, scatter = sum_chunks(visit, len(records))
-    if fair and batch.promise.binds:
-        labels = balanced_labels(responsibilities, labels, batch.order, records, batch.promise)
-    return (
-        Segmentation(numbered_names(orders.shape[1]), responsibilities, labels, uncertainty),
-        tuple(np.minimum(shared / records.cell_weights.sum(), 1).tolist()),
-        scatter.squared_distance,
-    )
+    sums = sum_chunks(visit, len(records))
+    names = numbered_names(orders.shape[1])
+    return Segmentation(names, responsibilities, labels, uncertainty), sums
 
 
-def _overlaps(placements: Sequence[Placement], records: Units) -> Floats:
+def _overlaps(placements: Sequence[Blocks[Placement]], batch: Batch) -> Floats:
     """(placements, clusters, placements, clusters), as `align` takes them."""
-    step = -(-len(records) // ALIGNMENT_RECORDS)
+    step = -(-batch.whole.n_units // ALIGNMENT_RECORDS)
 
-    def visit(rows: slice) -> tuple[Floats]:
-        spaced = slice(rows.start * step, rows.stop * step, step)
-        stacked = np.vstack([placement.table(records, spaced) for placement in placements])
-        return ((stacked * records.weights[spaced]) @ stacked.T,)
+    def add_up(records: Units, *own: Placement) -> tuple[Any, ...]:
+        def visit(rows: slice) -> tuple[Floats]:
+            spaced = slice(rows.start * step, rows.stop * step, step)
+            stacked = np.vstack([placement.table(records, spaced) for placement in own])
+            return ((stacked * records.weights[spaced]) @ stacked.T,)
 
-    (products,) = sum_chunks(visit, -(-len(records) // step))
+        return sum_chunks(visit, -(-len(records) // step))
+
+    (products,) = batch.records.sum(add_up, *placements)
     shape = len(placements), len(products) // len(placements)
     return np.reshape(products, shape + shape)

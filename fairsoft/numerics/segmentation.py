@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import entr
 
-from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks
+from fairsoft.numerics.blocks import Blocks, Bools, Floats, Ints, map_chunks
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,15 @@ def crosstab(
     slots = (first.astype(np.int32) + 1) * n_second + second + 1
     counts = np.bincount(slots, weights, minlength=n_first * n_second)
     return counts.reshape(n_first, n_second)[1:, 1:].astype(np.float64)
+
+
+def crosstab_of_blocks(
+    first: Blocks[Ints],
+    second: Blocks[Ints],
+    shape: tuple[int, int],
+    weights: Blocks[Floats | None] | None = None,
+) -> Floats:
+    return first.sum(lambda a, b, w: crosstab(a, b, shape, w), second, weights or first.each(None))
 
 
 def best_order(overlap: Floats) -> Ints:

@@ -1,16 +1,17 @@
 """What a mixture is fitted to: weighted points, each a record or the centre of a fairlet."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array, hstack, vstack
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CELLS
-from fairsoft.numerics.blocks import Floats, Ints
+from fairsoft.numerics.blocks import Blocks, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN, Attribute, combinations
 
 # A sample holds about this many units of every group that has them.
@@ -18,6 +19,26 @@ SAMPLE_PER_GROUP = 2_000
 # Stands for NaN where points are compared. No value is likely to be just this.
 GAP_MARK = np.pi
 SHARE_STEPS = 3**20  # odd, so that no share's count of steps wastes a tag's bits
+
+
+@dataclass(frozen=True)
+class Population:
+    """Sums over units, for the groups of all attributes. Those of blocks add."""
+
+    n_units: int
+    total: float  # weight
+    weights: Floats  # (groups,)
+    counts: Floats  # (groups,) units
+    present: Floats  # (groups,) units that have weight
+    pairs: Floats  # (groups, groups) weight times the shares in both
+
+    @classmethod
+    def of(cls, units: "Blocks[Units]") -> "Population":
+        whole: Population = units.sum(lambda block: block.population)
+        return whole
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -36,6 +57,21 @@ class Units:
     def cell_weights(self) -> Floats:
         return np.asarray(np.bincount(self.cells, self.weights, self.composition.shape[0]), float)
 
+    @cached_property
+    def population(self) -> Population:
+        shares, weights = self.composition, self.cell_weights
+        counts = np.bincount(self.cells, minlength=len(weights))
+        present = counts - np.bincount(self.cells[self.weights == 0], minlength=len(weights))
+        pairs = ((shares.T * weights) @ shares).toarray()
+        return Population(
+            len(self),
+            float(weights.sum()),
+            weights @ shares,
+            counts @ shares,
+            present @ shares,
+            pairs,
+        )
+
     def group_masses(self, table: Floats, rows: slice) -> Floats:
         """From the rows' (clusters, rows) responsibilities to (groups, clusters)."""
         cells = self.cells[rows]
@@ -50,16 +86,15 @@ class Units:
             self.points[rows], weights, cells.astype(np.int32), self.composition[kept]
         )
 
-    def sample(self, size: int, rng: np.random.Generator) -> Self:
-        """About `size` units that stand for all. Rare groups and heavy units are favoured."""
-        if len(self) <= size:
+    def sample(self, size: int, whole: Population, rng: np.random.Generator) -> Self:
+        """Its part of `size` units of the `whole`. Rare groups and heavy units are favoured."""
+        if whole.n_units <= size:
             return self
-        counts = np.bincount(self.cells, minlength=self.composition.shape[0])
-        wanted = SAMPLE_PER_GROUP / np.maximum(counts @ self.composition, 1)
+        wanted = SAMPLE_PER_GROUP / np.maximum(whole.counts, 1)
         rarest = np.zeros(1)
         if wanted.size:
             rarest = self.composition.multiply(wanted).max(axis=1).toarray()
-        heaviness = self.weights * (size / self.cell_weights.sum())
+        heaviness = self.weights * (size / whole.total)
         return self._drawn(np.maximum(rarest[self.cells], heaviness), rng)
 
     def sketch(self, size: int, rng: np.random.Generator) -> Self:
@@ -86,6 +121,24 @@ class Units:
         differs = (points[1:] != points[:-1]).any(axis=1) | (cells[1:] != cells[:-1])
         starts = np.flatnonzero(np.r_[True, differs])
         return self.take(order[starts], np.add.reduceat(self.weights[order], starts))
+
+
+def sample_of(units: Blocks[Units], size: int, rng: np.random.Generator) -> Units:
+    """About `size` units that stand for those of all blocks."""
+    whole = Population.of(units)
+    parts: list[Units] = list(
+        units.map(lambda block, own: block.sample(size, whole, own), units.generators(rng))
+    )
+    if len(parts) == 1:
+        return parts[0]
+    shares = vstack([part.composition for part in parts]).toarray()
+    distinct, same = np.unique(shares, axis=0, return_inverse=True)
+    starts = np.cumsum([0, *(part.composition.shape[0] for part in parts)])
+    cells = same[np.concatenate([p.cells + start for p, start in zip(parts, starts, strict=False)])]
+    order = cells.argsort(kind="stable")
+    points = np.concatenate([part.points for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    return Units(points[order], weights[order], cells[order].astype(np.int32), csr_array(distinct))
 
 
 def record_cells(attributes: Sequence[Attribute], n_records: int) -> tuple[Ints, csr_array]:

@@ -5,10 +5,11 @@ import polars as pl
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from fairsoft.numerics.blocks import Blocks
 from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.member import Problem, fit_member
+from fairsoft.numerics.member import Observations, Problem, fit_member
 from fairsoft.paper.protocol import SAMPLES, SETTINGS
 from fairsoft.sweep.page import STYLES, TITLES, draw_by_clusters, panels, with_legend
 
@@ -48,7 +49,7 @@ def results_figure(side_by_side: pl.DataFrame, metric: str) -> Figure:
 def method_figure() -> Figure:
     """Figure 1: generated records, their (1, 1)-fairlets, and the blind and the fair clusters."""
     problem = _generated_problem()
-    member, records = fit_member(problem, 0), problem.batch.records
+    member, records = fit_member(problem, 0), problem.batch.records.only
     points, groups = records.points, records.cells
     x, y = points.T
 
@@ -59,8 +60,8 @@ def method_figure() -> Figure:
             own = groups == group
             axes.scatter(x[own], y[own], s=7, c=GROUP_COLOURS[group], marker=marker)
         axes.set_title(title, loc="left", fontsize=10)
-    if fairlets := member.fair.placement.fairlets:
-        pairs = points[fairlets.ids.argsort()].reshape(-1, 2, 2)
+    if fairlets := member.fair.fairlets:
+        pairs = points[fairlets.only.ids.argsort()].reshape(-1, 2, 2)
         by_fairlet.add_collection(LineCollection(list(pairs), color="black", linewidth=0.4))
 
     for axes, title, fit in (
@@ -69,7 +70,9 @@ def method_figure() -> Figure:
     ):
         means = fit.mixture.means
         mass = fit.masses["group"]
-        labels = fit.placement.table(records, slice(None)).argmax(axis=0)
+        labels = (
+            fit.placements(problem.batch.records).only.table(records, slice(None)).argmax(axis=0)
+        )
         from_left = means[:, 0].argsort().argsort()
         axes.scatter(x, y, s=7, c=CLUSTER_COLOURS[from_left[labels]])
         for mean, share in zip(means, mass[0] / mass.sum(axis=0), strict=True):
@@ -85,6 +88,5 @@ def _generated_problem() -> Problem:
     groups, clouds = np.indices(CLOUD_COUNTS.shape).reshape(2, -1).repeat(CLOUD_COUNTS.ravel(), 1)
     points = np.random.default_rng(0).normal(CLOUD_MEANS[clouds])
     settings = SETTINGS.model_copy(update={"n_clusters": len(CLOUD_MEANS), "fairlet_size": 1})
-    return Problem.of(
-        Features.of_numbers(points), [Attribute("group", ("red", "blue"), groups)], settings
-    )
+    table = Observations(Features.of_numbers(points), [Attribute("group", ("red", "blue"), groups)])
+    return Problem.of(Blocks.of(table), settings)

@@ -48,7 +48,7 @@ def propose(
 ) -> Proposal:
     """The flow gives a `call` that makes each step a task."""
     attempt = begin(config, wish, flow_run_id)
-    records = call(audit_steps.read, attempt)
+    records = call(audit_steps.read_whole, attempt)
     n_earlier = call(check_name, attempt, wish)
     split = Split.of(records)
     fitted = call(fit, attempt, wish, records, split)

@@ -1,8 +1,8 @@
 """A stored scorecard beside the user's segmentation: tonight's source, as it would place it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date
+from functools import partial
 
 from fairsoft.config import Audit, Config
 from fairsoft.config.audit import Existing
@@ -12,8 +12,9 @@ from fairsoft.scorecard.card import LevelBands, Scorecard
 from fairsoft.scorecard.scoring import place_records
 from fairsoft.scorecard.sql import table_sql, to_sql
 from fairsoft.scorecard.stored import Proposal, load
-from fairsoft.sources import read_records, read_tally
-from fairsoft.sources.records import Census, Records
+from fairsoft.sources import read_extract, read_tally
+from fairsoft.sources.extract import Extract
+from fairsoft.sources.records import Census
 from fairsoft.sources.relation import bare_query
 
 # Not `scorecard_segment`, which the source has once a scorecard is deployed.
@@ -22,7 +23,7 @@ SHADOW = "fairsoft_shadow_segment"
 SCORING_SOURCES = ("duckdb", "postgres")
 
 
-def shadowed(config: Config, name: str, as_of: date, source: Records | Census) -> Records | Census:
+def shadowed(config: Config, name: str, as_of: date, source: Extract | Census) -> Extract | Census:
     """`source`, with the scorecard's segments in place of the existing ones."""
     audit = config.audit(name)
     refuse_estimated(audit)
@@ -32,8 +33,8 @@ def shadowed(config: Config, name: str, as_of: date, source: Records | Census) -
             f"The audit does not read its records as the scorecard {proposal.name!r} does: "
             f"{'; '.join(differences)}. Put that back, or propose a new scorecard."
         )
-    if isinstance(source, Records):
-        return replace(source, existing=place_records(proposal.card, source))
+    if isinstance(source, Extract):
+        return source.placed_by(partial(place_records, proposal.card))
     return _counted(config, name, as_of, proposal.card)
 
 
@@ -45,8 +46,8 @@ def _counted(config: Config, name: str, as_of: date, card: Scorecard) -> Census:
 
     engine = (audit.source or config.warehouse).kind
     if audit.file or engine not in SCORING_SOURCES:
-        records = read_records(changed(key=None), name, as_of)
-        return replace(records, existing=place_records(card, records)).census()
+        records = read_extract(changed(key=None), name, as_of)
+        return records.placed_by(partial(place_records, card)).census()
     if audit.query:
         rows = f"({bare_query(audit.query, '$as_of')}\n)"
     else:

@@ -4,11 +4,11 @@ These are the only rules of reading. They are given either every record's value,
 value with its count from a GROUP BY, and decide alike.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -94,6 +94,18 @@ class Field:
     column: Column
     recode: Recode
     options: ReadOptions
+    # If it is read in blocks, how many records of all blocks have each text.
+    spelled: Counter[str] | None = None
+
+    def with_spellings(self, spelled: Counter[str]) -> Self:
+        return replace(self, spelled=spelled)
+
+    def with_decimal(self, misfits: Ints) -> Self:
+        """With the mark that its values have, going by all blocks' `count_misfits`."""
+        if not misfits.any():
+            return self
+        mark = ".,"[misfits.argmin()]
+        return replace(self, options=self.options.model_copy(update={"decimal": mark}))
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -107,6 +119,11 @@ class Field:
     @property
     def is_number(self) -> bool:
         return self.role in get_args(NumberRole) or bool(self.recode.bands)
+
+    @property
+    def is_named(self) -> bool:
+        """Whether `sql` gives the names of groups, levels or segments."""
+        return not self.is_number and self.role != "key"
 
     @property
     def is_double(self) -> bool:
@@ -202,6 +219,18 @@ def to_numbers(values: pl.Series, field: Field, rows: Rows) -> pl.Series:
     return values.replace_strict(old, new, default=None, return_dtype=pl.Float64)
 
 
+def count_misfits(values: pl.Series, field: Field) -> Ints:
+    """How many texts rule out a decimal point, and how many a comma: 0 only if there is none."""
+    if not field.is_number or field.is_double or field.options.decimal:
+        return np.zeros(2, dtype=np.int64)
+    is_plain = values.cast(pl.Float64, strict=False).null_count() == values.null_count()
+    if is_plain and _cast_suffices(values, field):
+        return np.array([0, values.str.contains(".", literal=True).sum()])
+    distinct = values.drop_nulls().unique()
+    text = _typed(distinct.filter(~folded(distinct).is_in(folded(number_words(field)).implode())))
+    return np.array([read_number(mark, text).null_count() for mark in ".,"])
+
+
 def number_words(field: Field) -> dict[str, float | None]:
     """The texts that stand for a number or for a missing one. Of two alike, the later counts."""
     marks = MISSING_MARKS if field.options.missing is None else ()
@@ -222,7 +251,7 @@ def _cast_suffices(values: pl.Series, field: Field) -> bool:
 
 def _parse(written: pl.Series, field: Field) -> pl.Series:
     """Read all values with the one decimal mark that fits them. Null where it does not."""
-    text = written.str.normalize("NFKC").str.strip_chars().str.replace_all("\N{MINUS SIGN}", "-")
+    text = _typed(written)
     if field.options.decimal:
         return read_number(field.options.decimal, text)
     point, comma = read_number(".", text), read_number(",", text)
@@ -238,6 +267,10 @@ def _parse(written: pl.Series, field: Field) -> pl.Series:
             '","; for a table, cast the column in a query.'
         )
     return point
+
+
+def _typed(written: pl.Series) -> pl.Series:
+    return written.str.normalize("NFKC").str.strip_chars().str.replace_all("\N{MINUS SIGN}", "-")
 
 
 def read_number(decimal: str, text: pl.Series) -> pl.Series:
@@ -266,26 +299,35 @@ class Categories:
 
 def to_categories(values: pl.Series, field: Field, rows: Rows) -> Categories:
     """Unless they are to be cut into bands, the values come as a `new_categorical`."""
-    if field.recode.bands:
-        # No message may tie a key to a protected value.
-        values = _banded(to_numbers(values, field, replace(rows, keys=None)), field.recode.bands)
-    # Slot 0 is for nulls, and the others for the categorical's own codes.
-    slots = (values.to_physical() + 1).fill_null(0).to_numpy()
-    distinct = values.drop_nulls().unique()
-    field.check_spellings(len(distinct))
-    spellings = pl.DataFrame({"text": distinct.cast(pl.String), "slot": distinct.to_physical() + 1})
-    counts = np.bincount(slots, rows.counts)[spellings["slot"].to_numpy()]
-    spellings = spellings.sort(pl.Series(counts), "text", descending=[True, False])
+    slots, slot_of, own = slotted(values, field, rows)
+    counts = field.spelled or own
+    field.check_spellings(len(counts))
+    commonest_first = sorted(counts, key=lambda text: (-counts[text], text))
 
-    name_of, notes = _names(spellings["text"], field)
+    name_of, notes = _names(pl.Series(commonest_first, dtype=pl.String), field)
     names = sorted(set(name_of.values()))
     if len(names) > MOST_VALUES[field.role]:
         raise _too_many(field, len(names))
     code_of = np.full(slots.max(initial=0) + 1, UNKNOWN, dtype=np.int32)
-    for text, slot in spellings.iter_rows():
+    for text, slot in slot_of.items():
         if text in name_of:
             code_of[slot] = names.index(name_of[text])
     return Categories(tuple(names), code_of[slots], name_of, notes)
+
+
+def slotted(
+    values: pl.Series, field: Field, rows: Rows
+) -> tuple[Ints, dict[str, int], Counter[str]]:
+    """Each row's slot, which is 0 for a null; each text's slot; and each text's records."""
+    if field.recode.bands:
+        # No message may tie a key to a protected value.
+        values = _banded(to_numbers(values, field, replace(rows, keys=None)), field.recode.bands)
+    slots = (values.to_physical() + 1).fill_null(0).to_numpy()
+    distinct = values.drop_nulls().unique()
+    field.check_spellings(len(distinct))
+    slot_of = dict(zip(distinct.cast(pl.String), distinct.to_physical() + 1, strict=True))
+    counts = np.bincount(slots, rows.counts)
+    return slots, slot_of, Counter({text: int(counts[slot]) for text, slot in slot_of.items()})
 
 
 def new_categorical() -> pl.Categorical:
@@ -420,8 +462,11 @@ def check_probabilities(
         )
 
 
-def key_order(keys: pl.Series, column: str) -> Ints:
-    """The positions that sort the keys: by value if all are different integers, else as text."""
+def key_order(keys: pl.Series, column: str, numbers: pl.Series) -> Ints:
+    """The positions that sort the keys: by value if all are different integers, else as text.
+
+    `numbers` says where in the source each was read.
+    """
     integers = keys.cast(pl.Int64, strict=False)
     if not integers.has_nulls():
         order = integers.arg_sort().to_numpy()
@@ -434,7 +479,7 @@ def key_order(keys: pl.Series, column: str) -> Ints:
     repeated = ordered.filter(ordered == ordered.shift())
     faults = []
     if is_blank.any():
-        rows = ", ".join(map(str, is_blank.arg_true().head(3) + 1))
+        rows = ", ".join(map(str, numbers.filter(is_blank).sort().head(3)))
         faults.append(f"is missing in {counted(int(is_blank.sum()))} (in the order read: {rows})")
     if len(repeated):
         faults.append(f"repeats in {counted(len(repeated))} ({examples(repeated)})")

@@ -23,7 +23,8 @@ from fairsoft.numerics.blocks import Floats, Ints
 from fairsoft.numerics.groups import Attribute, Strata
 from fairsoft.numerics.tally import GroupSums, Moments, Sums, Tally, shares_of_groups, sum_by_level
 from fairsoft.sources.columns import AMOUNTS, NOISE, Field, Rows, check_probabilities, tolerance
-from fairsoft.sources.records import Census, Reading, read_records
+from fairsoft.sources.extract import read_extract
+from fairsoft.sources.records import Census, Reading
 from fairsoft.sources.relation import Relation
 from fairsoft.warehouse.connection import Batches
 
@@ -41,13 +42,13 @@ Term = str | Floats
 
 
 def read_tally(config: Config, name: str, as_of: date) -> Census:
-    """As `read_records(...).census()`, except that the key is not read."""
+    """As `read_extract(...).census()`, except that the key is not read."""
     audit = config.audit(name)
     has_numbers = audit.features or audit.weight or audit.count or audit.estimated
     if audit.file and has_numbers and file_format(audit.file) != "parquet":
         # Such numbers are text, of which nothing can be summed, and may end in a row of totals.
         keyless = {name: audit.model_copy(update={"key": None})}
-        return read_records(config.model_copy(update={"audits": keyless}), name, as_of).census()
+        return read_extract(config.model_copy(update={"audits": keyless}), name, as_of).census()
 
     reading = Reading(audit)
     with reading.open(config, as_of) as relation:

@@ -1,9 +1,11 @@
-"""One audit's records: fetched in one pass, checked and sorted by key."""
+"""One block of an audit's records: checked, converted and sorted by key."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -25,12 +27,14 @@ from fairsoft.sources.columns import (
     Role,
     Rows,
     check_amounts,
+    count_misfits,
     examples,
     from_estimates,
     from_labels,
     from_probabilities,
     key_order,
     new_categorical,
+    slotted,
     to_categories,
     to_numbers,
 )
@@ -72,7 +76,7 @@ class Records:
     fields: tuple[Field, ...]  # how each column was read
     spellings: dict[str, dict[str, str]]  # for the label and each category, each text's name
     strata: Strata | None = None
-    weights: Floats | None = None  # (records,) sampling weights, scaled to a mean of 1
+    weights: Floats | None = None  # (records,) sampling weights, whose mean in an extract is 1
     counts: Floats | None = None  # (records,) or else, how many records each row stands for
 
     @property
@@ -85,16 +89,19 @@ class Records:
         return self.counts if self.weights is None else self.weights
 
     def complete(self) -> Self:
-        """The records that a fit takes."""
-        if self.is_complete.all():
-            return self
-        if not self.is_complete.any():
-            raise InputError(
-                f"Every record lacks a feature, so none is left. {' '.join(self.notes)}"
-            )
-        return self.subset(self.is_complete)
+        """The records that a fit takes. Their weights stay on one scale with other blocks'."""
+        return self if self.is_complete.all() else self._taken(self.is_complete)
 
     def subset(self, kept: Bools) -> Self:
+        """As a table of its own, whose weights have a mean of 1."""
+        part = self._taken(kept)
+        return (
+            part
+            if part.weights is None
+            else replace(part, weights=part.weights / part.weights.mean())
+        )
+
+    def _taken(self, kept: Bools) -> Self:
         return replace(
             self,
             keys=self.keys.filter(kept),
@@ -103,9 +110,7 @@ class Records:
             existing=self.existing and self.existing.subset(kept),
             is_complete=self.is_complete[kept],
             strata=self.strata and self.strata.subset(kept),
-            weights=None
-            if self.weights is None
-            else self.weights[kept] / self.weights[kept].mean(),
+            weights=None if self.weights is None else self.weights[kept],
             counts=None if self.counts is None else self.counts[kept],
         )
 
@@ -120,11 +125,10 @@ class Records:
             strata=self.strata,
         )
 
-    def census(self) -> Census:
+    def own_tally(self) -> Tally:
         """Without a segmentation of the user's, all records are in one segment."""
         placed = self.existing or Segmentation.of_labels(("",), np.zeros(len(self.keys), np.int16))
-        tally = self.tally(placed)
-        return Census(tally, self.feature_names, self.n_dropped, self.notes, self.input_hash)
+        return self.tally(placed)
 
     @cached_property
     def input_hash(self) -> str:
@@ -154,43 +158,26 @@ class Records:
         return digest.hexdigest()
 
 
-def read_records(config: Config, name: str, as_of: date) -> Records:
-    """Read the source of audit `name`, or raise one `InputError` with all that is wrong in it."""
-    audit = config.audit(name)
-    reading = Reading(audit)
-    with reading.open(config, as_of) as relation:
-        reading.fetch(relation.batches([field.sql for field in reading.fields]), reading.fields)
-    keys = reading.sort()
-    amounts, is_kept = reading.amounts()
-    keys = keys.filter(is_kept)
-    features = reading.stacked(reading.feature, reading.having("feature", "category"))
-    attributes = reading.attributes()
-    strata, existing = reading.strata(), reading.existing()
-    numbers = features[:, : len(reading.having("feature"))]
-    numbers = numbers if amounts is None else np.column_stack([numbers, amounts])
-    if audit.file and _is_total(int(reading.order.argmax()), numbers, attributes):
-        reading.problems.append("Its last row holds totals and is not a record. Remove that row.")
-    reading.refuse_problems()
+class Notes:
+    """What reading changed, in order. Those of blocks add up, and so do the counts in them."""
 
-    is_complete = np.ones(len(keys), dtype=bool)
-    if audit.missing_features == "drop":
-        is_complete &= ~np.isnan(features).any(axis=1)
-    return Records(
-        keys=keys.alias("row_key"),
-        feature_names=audit.feature_names,
-        features=features,
-        levels=reading.levels(),
-        attributes=attributes,
-        existing=existing,
-        is_complete=is_complete,
-        n_dropped=reading.rows.count(~is_complete),
-        notes=tuple(reading.notes),
-        fields=tuple(reading.fields),
-        spellings=reading.spellings,
-        strata=strata,
-        weights=amounts / amounts.mean() if audit.weight and amounts is not None else None,
-        counts=amounts if audit.count else None,
-    )
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, ...]] = Counter()
+
+    def tell(self, notes: Iterable[str]) -> None:
+        self._counts.update(dict.fromkeys(zip(notes), 0))
+
+    def count(self, before: str, n_records: int, after: str) -> None:
+        self._counts[before, after] += n_records
+
+    def __add__(self, other: Self) -> Self:
+        both = type(self)()
+        both._counts.update(self._counts)
+        both._counts.update(other._counts)
+        return both
+
+    def __iter__(self) -> Iterator[str]:
+        return (counted(count).join(parts) for parts, count in self._counts.items())
 
 
 class Reading:
@@ -202,10 +189,12 @@ class Reading:
     def __init__(self, audit: Audit) -> None:
         self.audit = audit
         self.problems: list[str] = []
-        self.notes: list[str] = []
+        self.notes = Notes()
         self.fields: list[Field] = []  # those that the source has
         self.values: dict[Field, pl.Series] = {}  # as fetched, until they are converted
         self.order: Ints = np.arange(0)  # where in `values` each row is
+        self.numbers = pl.Series()  # of each row of `values`, in the order read
+        self.is_part = False  # whether the source has other rows
         self.rows = Rows()
         self.spellings: dict[str, dict[str, str]] = {}
         self.categories: dict[Field, tuple[str, ...]] = {}
@@ -244,17 +233,34 @@ class Reading:
             if not self.fields:
                 self.refuse_problems()
             if relation.skipped and not audit.read.skip:
-                self.notes.append(f"Skipped {counted(relation.skipped, 'row')} above the header.")
+                self.notes.tell([f"Skipped {counted(relation.skipped, 'row')} above the header."])
             if relation.repeats:
-                self.notes.append(f"Skipped {counted(relation.repeats, 'repeat')} of the header.")
+                self.notes.tell([f"Skipped {counted(relation.repeats, 'repeat')} of the header."])
             yield relation
+
+    def with_fields(self, fields: list[Field]) -> Self:
+        """One that knows what opening the source has shown, and holds no values."""
+        other = type(self)(self.audit)
+        other.fields, other.problems, other.notes = (
+            fields,
+            copy(self.problems),
+            Notes() + self.notes,
+        )
+        return other
+
+    def of_block(self, rows: pl.DataFrame, *, is_part: bool) -> Self:
+        """`rows` has the fields' values, and then each row's number."""
+        block = self.with_fields(self.fields)
+        block.is_part = is_part
+        block.numbers = block.fetch((batch for batch in [rows]), self.fields)[0]
+        return block
 
     def fetch(self, batches: Batches, fields: Sequence[Field]) -> list[pl.Series]:
         """Keep the first columns of a result as the values of `fields`, and return the others.
 
         Groups and labels shrink batch by batch, so an identifier is refused in the first.
         """
-        kinds = {f: new_categorical() for f in fields if not f.is_number and f.role != "key"}
+        kinds = {f: new_categorical() for f in fields if f.is_named}
         parts = []
         with closing(batches):
             for batch in batches:
@@ -271,22 +277,64 @@ class Reading:
         self.order = np.arange(len(columns[0]))
         return columns[len(fields) :]
 
+    def misfits(self) -> tuple[Ints, ...]:
+        return tuple(count_misfits(self.values[field], field) for field in self.fields)
+
+    def spelled(self) -> tuple[Counter[str], ...]:
+        """For each field, the records that have each text."""
+        found = {field: Counter[str]() for field in self.fields}
+        self.amounts()
+        for field in self.having("category", "protected", "stratum", "label"):
+            with suppress(InputError):  # It is told with the others, when the block is read.
+                found[field] = slotted(self._take(field), field, self.rows)[2]
+        return tuple(found.values())
+
+    def records(self) -> Records:
+        """They mean nothing if there are problems."""
+        audit, keys = self.audit, self.sort()
+        amounts, is_kept = self.amounts()
+        features = self.stacked(self.feature, self.having("feature", "category"))
+        attributes, strata, existing = self.attributes(), self.strata(), self.existing()
+        is_complete = np.ones(len(features), dtype=bool)
+        if audit.missing_features == "drop":
+            is_complete &= ~np.isnan(features).any(axis=1)
+        return Records(
+            keys=keys.filter(is_kept).alias("row_key"),
+            feature_names=audit.feature_names,
+            features=features,
+            levels=self.levels(),
+            attributes=attributes,
+            existing=existing,
+            is_complete=is_complete,
+            n_dropped=self.rows.count(~is_complete),
+            notes=tuple(self.notes),
+            fields=tuple(self.fields),
+            spellings=self.spellings,
+            strata=strata,
+            weights=amounts if audit.weight else None,
+            counts=amounts if audit.count else None,
+        )
+
     def sort(self) -> pl.Series:
         """Put the records in order, and return their keys: without a key, their row numbers."""
         for field in self.having("key"):
             keys = self.values.pop(field)
             with noting(self.problems):  # Bad keys stay as they are, for the other checks.
-                self.order = key_order(keys, field.name)
+                self.order = key_order(keys, field.name, self.numbers)
             self.rows = Rows(keys.gather(self.order))
         if self.rows.keys is not None:
             return self.rows.keys
-        numbers = pl.int_range(1, len(self.order) + 1, eager=True).cast(pl.String)
+        numbers = self.numbers.sort().cast(pl.String)
         if self.audit.file:
-            self.rows = Rows(numbers)
-        else:  # A table's rows have no order but that of their values.
+            self.order, self.rows = self.numbers.arg_sort().to_numpy(), Rows(numbers)
+        else:  # By Polars, as databases differ in how they order text and nulls.
             values = pl.DataFrame(list(self.values.values()))
             self.order = values.select(pl.arg_sort_by(values.columns)).to_series().to_numpy()
         return numbers
+
+    def all_zero(self) -> str:
+        (field,) = self.having("weight", "count")
+        return f"The {field.role} {field.name!r} is 0 in every row."
 
     def amounts(self) -> tuple[Floats | None, Bools]:
         """The weights or counts, and which rows remain: those with 0 are left out."""
@@ -296,10 +344,10 @@ class Reading:
                 amounts = self._numbers(field)
                 check_amounts(amounts, field, self.rows)
                 is_kept = amounts > 0
-                if not is_kept.any():
-                    raise InputError(f"The {field.role} {field.name!r} is 0 in every row.")
+                if not is_kept.any() and not self.is_part:
+                    raise InputError(self.all_zero())
                 if field.role == "weight" and (n_left_out := self.rows.count(~is_kept)):
-                    self.notes.append(f"Left out for a weight of 0: {counted(n_left_out)}.")
+                    self.notes.count("Left out for a weight of 0: ", n_left_out, ".")
                 self.order, self.rows = self.order[is_kept], self.rows.subset(is_kept)
                 if field.role == "count":
                     self.rows = replace(self.rows, counts=amounts[is_kept].astype(np.int64))
@@ -329,17 +377,17 @@ class Reading:
         if not is_missing.any():
             return
         how = "missing" if field.role == "category" else "missing, NaN or infinite"
-        fault, count = f"Feature {field.name!r} is {how} in", counted(rows.count(is_missing))
+        fault, count = f"Feature {field.name!r} is {how} in ", rows.count(is_missing)
         match self.audit.missing_features:
             case "error":
                 self.problems.append(
-                    f"{fault} {rows.describe(is_missing)}. Fill in the values, or set "
+                    f"{fault}{rows.describe(is_missing)}. Fill in the values, or set "
                     'missing_features to "keep" or "drop".'
                 )
             case "drop":
-                self.notes.append(f"{fault} {count}, which a fit leaves out.")
+                self.notes.count(fault, count, ", which a fit leaves out.")
             case "keep":
-                self.notes.append(f"{fault} {count}, which a fit places by their other features.")
+                self.notes.count(fault, count, ", which a fit places by their other features.")
 
     def attributes(self) -> tuple[Attribute, ...]:
         protected = {}
@@ -413,7 +461,8 @@ class Reading:
 
     def refuse_problems(self) -> None:
         if self.problems:
-            raise refusal("The source", self.problems)
+            part = f"In a part of {counted(len(self.numbers), 'row')}, the source"
+            raise refusal(part if self.is_part else "The source", self.problems)
 
     def having(self, *roles: Role) -> list[Field]:
         return [field for field in self.fields if field.role in roles]
@@ -438,7 +487,7 @@ class Reading:
 
     def _categories(self, field: Field) -> Categories:
         categories = to_categories(self._take(field), field, self.rows)
-        self.notes += categories.notes
+        self.notes.tell(categories.notes)
         if field.role in ("label", "category"):
             self.spellings[field.name] = categories.name_of
         return categories
@@ -446,15 +495,3 @@ class Reading:
     def _take(self, field: Field) -> pl.Series:
         """A column is freed as it is converted, so that no values are held twice."""
         return self.values.pop(field).rechunk().gather(self.order)
-
-
-def _is_total(record: int, features: Floats, attributes: tuple[Attribute, ...]) -> bool:
-    """Whether a record shares no group with another, and has a feature that is all others' sum."""
-    codes = [(attribute, attribute.codes[record]) for attribute in attributes]
-    if any(code != UNKNOWN and attribute.counts[code] > 1 for attribute, code in codes):
-        return False
-    features = np.nan_to_num(features)
-    own = features[record]
-    # In a column that is nearly all zeros, or very short, such a sum can be chance.
-    is_telling = (np.count_nonzero(features, axis=0) > 5) & (own != 0)
-    return bool((is_telling & np.isclose(features.sum(axis=0), 2 * own)).any())

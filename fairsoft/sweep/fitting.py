@@ -17,6 +17,7 @@ from fairsoft.audit.provenance import error_message
 from fairsoft.audit.run import Attempt, problem_of
 from fairsoft.audit.verdicts import Verdict, judge
 from fairsoft.config import Audit
+from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.encoding import Encoding
 from fairsoft.numerics.fairlets.decomposition import (
@@ -27,8 +28,10 @@ from fairsoft.numerics.fairlets.decomposition import (
 from fairsoft.numerics.member import Fit, Member, Problem, Start, fit_blind, fit_fair
 from fairsoft.numerics.model import Model, average, combine_members
 from fairsoft.numerics.segmentation import best_order
+from fairsoft.numerics.units import Fairlets, Units
 from fairsoft.settings import Covariance, Settings
-from fairsoft.sources.records import Census, Records
+from fairsoft.sources.extract import Extract
+from fairsoft.sources.records import Census
 from fairsoft.sweep.grid import BLIND, Choice, Grid, Measure, Measurements, Point
 
 logger = logging.getLogger(__name__)
@@ -45,13 +48,13 @@ Starts = dict[tuple[int, int], Start]
 @dataclass(frozen=True)
 class Fitter:
     attempt: Attempt
-    source: Records
+    source: Extract
     grid: Grid
 
-    @cached_property
-    def records(self) -> Records:
+    @property
+    def records(self) -> Extract:
         """Those that are fitted."""
-        return self.source.complete()
+        return self.source.complete
 
     @cached_property
     def census(self) -> Census:
@@ -103,17 +106,16 @@ class Fitter:
             if (likelihood := decomposition_log_likelihood(problem, member)) is not None:
                 own.append(Measure("fairlet_log_likelihood", likelihood))
         if len(members) > 1:
-            units = problem.batch.records
-            rows = spaced_rows(len(units))
-            tables = [each.fair.placement.table(units, rows) for each in members]
-            agreements = stabilities(tables, units.weights[rows]).tolist()
+            first = problem.batch.records.first  # A block is a fair sample.
+            placements = (each.fair.placements(first) for each in members)
+            agreements = first.map(_stabilities, *placements).only.tolist()
             for own, stability in zip(measures, agreements, strict=True):
                 own.append(Measure("stability", stability))
         return measures
 
     def _judged(self, point: Point, audit: Audit, model: Model) -> Choice:
         """By the audit's own steps, as on a night without history."""
-        records, fits = replace(self.source, existing=None), {"fair": model}
+        records, fits = replace(self.source, has_existing=False), {"fair": model}
         found = examine(audit, self.attempt.as_of, records, fits, None, None, trial=True)["fair"]
         judged = [each for each in found.judgements if each.judged.any()]
         gravest = min(
@@ -134,7 +136,7 @@ class Fitter:
 
 def _fit_member(problem: Problem, point: Point, starts: Starts, seed: int, index: int) -> Member:
     """The member with this index, in an audit with this `random_state`."""
-    if len(problem.batch.records) >= LARGE_TABLE:
+    if problem.batch.whole.n_units >= LARGE_TABLE:
         logger.info("  %s, seed %d, member %d", point, seed, index + 1)
     problem = replace(problem, settings=problem.settings.model_copy(update={"random_state": seed}))
     if (seed, index) not in starts:
@@ -142,10 +144,11 @@ def _fit_member(problem: Problem, point: Point, starts: Starts, seed: int, index
     return fit_fair(problem, starts[seed, index])
 
 
-def measure(problem: Problem, fit: Fit, records: Records, audit: Audit) -> Iterator[Measure]:
+def measure(problem: Problem, fit: Fit, records: Extract, audit: Audit) -> Iterator[Measure]:
     settings, scores = problem.settings, fit.scores
     in_order = np.arange(settings.n_clusters)[None]
-    placed, _, _ = average(problem.batch, [fit.placement], in_order, np.float32, fair=True)
+    placements = fit.placements(problem.batch.records)
+    placed, _, _ = average(problem.batch, [placements], in_order, np.float32, fair=True)
     tally = records.tally(placed)
     n_records = tally.n_records
 
@@ -183,12 +186,22 @@ def n_parameters(covariance: Covariance, n_clusters: int, encoding: Encoding) ->
 
 def decomposition_log_likelihood(problem: Problem, member: Member) -> float | None:
     """Appendix B as the paper's figure has it: to each fairlet's medoid, summed over records."""
-    if not (fairlets := member.fair.placement.fairlets):
+    if not member.fair.fairlets:
         return None
     blind = member.blind.mixture
-    points = blind.completed(problem.batch.records.points)
-    medoids = fairlet_medoids(pairing_metric(blind, problem.settings), points, fairlets.ids)
-    return fairlet_log_likelihood(blind, points, medoids[fairlets.ids])
+    metric = pairing_metric(blind, problem.settings)
+
+    def visit(records: Units, fairlets: Fairlets) -> float:
+        points = blind.completed(records.points)
+        medoids = fairlet_medoids(metric, points, fairlets.ids)
+        return fairlet_log_likelihood(blind, points, medoids[fairlets.ids])
+
+    return problem.batch.records.sum(visit, member.fair.fairlets)
+
+
+def _stabilities(records: Units, *placements: Placement) -> Floats:
+    rows = spaced_rows(len(records))
+    return stabilities([each.table(records, rows) for each in placements], records.weights[rows])
 
 
 def spaced_rows(n_records: int) -> slice:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -74,6 +75,13 @@ class Connection:
         """Let DuckDB read the addresses that begin with the file system's protocol."""
         assert isinstance(self._driver, DuckDriver)
         self._driver.duck.register_filesystem(filesystem)
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """For a statement with many rows. The connection is not to be used afterwards."""
+        with TemporaryDirectory(prefix="fairsoft-") as folder:
+            self.execute_all(self.dialect.start_streaming(folder))
+            yield
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -115,6 +115,10 @@ class Dialect:
         """The first statements on a connection that only reads. `timeout` is in ms, or 0."""
         return []
 
+    def start_streaming(self, folder: str) -> list[str]:
+        """What keeps a database in this process from holding all that it reads. It may spill."""
+        return []
+
     def start_writing(self, wait: float) -> list[str]:
         """The first statements in a transaction that writes results, once it is its turn."""
         return []
@@ -154,6 +158,13 @@ class DuckDB(Dialect):
         return [
             f"set session TimeZone = {self.string(timezone)}",
             f"set session max_execution_time = {timeout}",
+        ]
+
+    def start_streaming(self, folder: str) -> list[str]:
+        return [
+            "set memory_limit = (128 * (1 + current_setting('threads'))) || 'MB'",
+            "set enable_external_file_cache = false",
+            f"set temp_directory = {self.string(folder)}",
         ]
 
     def start_writing(self, wait: float) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from fairsoft.models import MODELS
-from fairsoft.warehouse.connection import Connection
+from fairsoft.warehouse.connection import Batches, Connection
 
 ORDER = "position", "model", "attribute", "stratum", "cluster", "group_name", "feature", "level"
 # A quarter: as far as drift looks back, and as much as fits in a small chart.
@@ -100,9 +100,9 @@ def read_nights(connection: Connection, audit: str, model: str, before: date) ->
     return None if runs.is_empty() else Nights(runs, read(NIGHTLY_CLUSTERS), read(NIGHTLY_CELLS))
 
 
-def read_labels(connection: Connection, run_id: str, model: str) -> pl.DataFrame:
+def read_labels(connection: Connection, run_id: str, model: str) -> Batches:
     """Columns row_key and label. No rows if retention has pruned them."""
-    return connection.query(
+    return connection.batches(
         "select row_key, label from fairsoft.assignments where run_id = $1 and model = $2",
         [run_id, model],
     )

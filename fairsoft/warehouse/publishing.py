@@ -5,10 +5,11 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import glob
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,10 +54,15 @@ class Rows:
 
 @dataclass(frozen=True)
 class Results:
-    """A table may come in many parts, each made as it is needed, so that memory stays flat."""
+    """A table may come in many parts. They are gone through again if the warehouse is lost."""
 
     run_id: str
-    parts: Iterable[Rows]  # gone through again if the warehouse is lost part way
+    parts: Iterable[Rows]
+    # For each model, its records' rows, each block made as it is needed so that memory stays flat.
+    records: Sequence[Iterable[Rows]] = ()
+
+    def __iter__(self) -> Iterator[Rows]:
+        return chain(self.parts, *self.records)
 
 
 def publish(warehouse: Location, results: Results, *, wait: float, keep_runs: int | None) -> None:
@@ -65,7 +71,7 @@ def publish(warehouse: Location, results: Results, *, wait: float, keep_runs: in
     try:
         with writing(warehouse, wait) as connection:
             if not _is_stored(connection, results.run_id):
-                _store(connection, results.run_id, results.parts, keep_runs)
+                _store(connection, results.run_id, results, keep_runs)
     except UnavailableError as error:
         try:
             spool.keep(results)
@@ -181,7 +187,7 @@ class Spool:
         with tempfile.TemporaryDirectory(suffix=".partial", dir=self.folder) as scratch:
             partial = Path(scratch, results.run_id)
             partial.mkdir(mode=0o700)
-            for position, rows in enumerate(results.parts):
+            for position, rows in enumerate(results):
                 with (partial / f"{position:06}.{rows.table}.parquet").open("wb") as file:
                     rows.frame.write_parquet(file, compression="lz4")
                     file.flush()

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -192,9 +193,9 @@ def test_a_missed_guarantee_fails_the_run(site, monkeypatch):
         # Balance 0.899995, which is off by five times the tolerance.
         chance = np.where(np.arange(600) // 3 % 2, 0.5500025, 0.4499975)
         table = np.column_stack([chance, 1 - chance, 0 * chance]).astype(np.float32)
-        keys = np.array(steps.read(steps.begin(site.config(), request)).keys, dtype=int)
+        keys = np.array(steps.read(steps.begin(site.config(), request)).blocks.only.keys, dtype=int)
         fits = combine(problem, members)
-        segmentation = replace(fits["fair"].segmentation, responsibilities=table[keys])
+        segmentation = fits["fair"].segmentation.map(partial(replace, responsibilities=table[keys]))
         return fits | {"fair": replace(fits["fair"], segmentation=segmentation)}
 
     request = steps.Request("people")

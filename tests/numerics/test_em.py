@@ -9,12 +9,13 @@ from sklearn.mixture import GaussianMixture
 
 from fairsoft import FairSoftClustering
 from fairsoft.numerics.balance.projection import Placement
+from fairsoft.numerics.blocks import Blocks
 from fairsoft.numerics.em import fit_mixture
 from fairsoft.numerics.encoding import Encoding, Features
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.member import score
 from fairsoft.numerics.mixture import Family, Mixture
-from fairsoft.numerics.units import Units, record_cells
+from fairsoft.numerics.units import Units, record_cells, sample_of
 from fairsoft.settings import Settings
 from tests.generated import generators, random_mixture, wage_gap
 
@@ -26,7 +27,9 @@ def ungrouped(points, weights=None):
 
 def test_cost_and_responsibilities_match_the_papers_program(known, known_mixture):
     placement, records = Placement(known_mixture, "full"), ungrouped(known["points"])
-    assert score(placement, records)[0].cost == pytest.approx(known["mixture_cost"], abs=1e-8)
+    assert score(Blocks.of(placement), Blocks.of(records))[0].cost == pytest.approx(
+        known["mixture_cost"], abs=1e-8
+    )
     table = placement.table(records, slice(None)).T
     np.testing.assert_allclose(table, known["responsibilities"], rtol=0, atol=1e-8)
 
@@ -50,9 +53,8 @@ def test_the_weighted_fit_equals_scikit_learns_on_repeated_centres(covariance):
     centres, sizes = wage_gap(80)[0], rng.choice([2, 3], 80)
     start = Mixture.spherical(centres[:3], np.ones(2))
     settings = Settings(n_clusters=3, max_iter=15, tol=1e-300)
-    family = Family.of(
-        centres, sizes, Encoding.fit(Features.of_numbers(centres), "none"), covariance, 1e-2
-    )
+    encoding = Encoding.fit(Features.of_numbers(centres), "none")
+    family = Family.of(Blocks.of(ungrouped(centres, sizes)), encoding, covariance, 1e-2)
     ours = fit_mixture(ungrouped(centres, sizes), start, family, settings).mixture
 
     theirs = GaussianMixture(
@@ -122,7 +124,7 @@ def test_a_sample_keeps_a_rare_group_whole_and_stands_for_all():
     codes = np.repeat([0, 1], [99_960, 40])
     cells, composition = record_cells([Attribute("g", ("common", "rare"), codes)], len(codes))
     units = Units(np.zeros((len(codes), 1)), np.ones(len(codes)), cells, composition)
-    sample = units.sample(5_000, np.random.default_rng(0))
+    sample = sample_of(Blocks.of(units), 5_000, np.random.default_rng(0))
     assert np.bincount(sample.cells).tolist() == [pytest.approx(5_000, rel=0.05), 40]
     assert sample.cell_weights.tolist() == [pytest.approx(99_960, rel=0.05), 40]
 

@@ -8,6 +8,7 @@ from scipy.stats import rankdata, zscore
 
 from fairsoft.errors import InputError
 from fairsoft.inputs import as_features
+from fairsoft.numerics.blocks import Blocks
 from fairsoft.numerics.encoding import Encoding, Features
 from tests.generated import generators
 
@@ -112,3 +113,17 @@ def test_every_kind_of_table_gives_the_same_features(table):
     features = as_features(table, [1, 2], "keep")
     assert features.levels == (None, ("1", "2"), ("false", "true"))
     np.testing.assert_array_equal(features.values, [[1.5, 1, 1], [NAN, NAN, 0], [3, 0, NAN]])
+
+
+@pytest.mark.parametrize("scale", ["standard", "minmax", "rank"])
+def test_blocks_give_the_encoding_of_the_whole(scale):
+    rng = np.random.default_rng(0)
+    values, weights = rng.lognormal(size=(30_000, 3)), rng.random(30_000)
+    values[:-1, 1], values[:10_000, 2] = 0, np.nan  # Only the last block has what matters.
+    features = Features.of_numbers(values)
+    rows = Blocks({n: lambda _, n=n: slice(n * 10_000, (n + 1) * 10_000) for n in range(3)})
+    found = Encoding.over(rows.map(features.__getitem__), scale, rows.map(weights.__getitem__))
+    expected = Encoding.fit(features, scale, weights).apply(features)
+    # Ranks are those of one block, which is a sample.
+    tolerance = 0.15 if scale == "rank" else 1e-9
+    np.testing.assert_allclose(found.apply(features), expected, atol=tolerance)

@@ -8,9 +8,10 @@ from scipy.special import rel_entr, softmax
 from fairsoft import FairSoftClustering
 from fairsoft.numerics.balance import projection
 from fairsoft.numerics.balance.constraints import MASS_FLOOR, Promise
+from fairsoft.numerics.blocks import Blocks
 from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.member import Problem, fit_member
+from fairsoft.numerics.member import Observations, Problem, fit_member
 from fairsoft.numerics.model import combine_members
 from fairsoft.numerics.units import Units, record_cells
 from fairsoft.settings import Settings
@@ -28,7 +29,9 @@ def projected(log_odds, columns, balance):
     units = Units(np.empty((len(cells), 0)), np.ones(len(cells)), cells[order], composition)
     promise = Promise(balance, [attribute.counts > 0 for attribute in attributes])
     ordered = np.ascontiguousarray(log_odds[order].T)
-    tilt = projection.project(lambda rows: ordered[:, rows], units, promise, len(ordered))
+    tilt = projection.project(
+        lambda _, rows: ordered[:, rows], Blocks.of(units), promise, len(ordered)
+    )
     return tilt.apply(ordered, units.cells, composition).T[order.argsort()], tilt
 
 
@@ -145,7 +148,8 @@ def test_estimated_groups_are_balanced_by_expected_membership(estimated_first):
         Attribute("race", tuple("abcd"), codes, chances),
     ]
     ordered = attributes[::-1] if estimated_first else attributes
-    problem = Problem.of(Features.of_numbers(features), ordered, Settings(n_clusters=3), 30)
+    table = Blocks.of(Observations(Features.of_numbers(features), ordered))
+    problem = Problem.of(table, Settings(n_clusters=3), 30)
     models = combine_members(problem, [fit_member(problem, 0)])
 
     def balance(table):
@@ -153,8 +157,8 @@ def test_estimated_groups_are_balanced_by_expected_membership(estimated_first):
         ratios = (mass / mass.sum(axis=0) / (mass.sum(axis=1) / mass.sum())[:, None])[:3]
         return min(ratios.min(), 1 / ratios.max())
 
-    fair = models["fair"].segmentation
-    assert balance(models["blind"].segmentation.responsibilities) < 0.7
+    fair = models["fair"].segmentation.only
+    assert balance(models["blind"].segmentation.only.responsibilities) < 0.7
     for table in fair.responsibilities, np.eye(3)[fair.labels]:
         assert min(balance(table), naive_balance(table, sex)) >= 0.9
     assert problem.batch.promise.judged[not estimated_first].tolist() == [True, True, True, False]

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from fairsoft import FairSoftClustering
 from fairsoft.numerics.balance.constraints import Promise
 from fairsoft.numerics.balance.rounding import MOVE_COST, balanced_labels
+from fairsoft.numerics.blocks import Blocks
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.units import Units, record_cells
 from tests.generated import generators, naive_balance
@@ -21,7 +22,8 @@ def labelled(table, columns, balance, weights=None):
     weights = np.ones(len(table)) if weights is None else weights
     units = Units(np.empty((len(cells), 0)), weights[order], cells[order], composition)
     promise = Promise(balance, [attribute.counts > 0 for attribute in attributes])
-    return balanced_labels(table, table.argmax(axis=1).astype(np.int32), order, units, promise)
+    blocks = map(Blocks.of, (table, table.argmax(axis=1).astype(np.int32), order, units))
+    return balanced_labels(*blocks, promise).only
 
 
 def leaning(rng, group_counts, n_records=900, n_clusters=3):

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from fairsoft.errors import InputError
-from fairsoft.sources import read_records, read_tally
+from fairsoft.sources import read_extract, read_tally
 from fairsoft.warehouse.connection import Connection
 
 LABEL, PROBABILITIES = {"label": "segment"}, {"probabilities": ["p", "q", "r"]}
@@ -112,7 +112,7 @@ def audits(draw):
 
 
 def from_records(*arguments):
-    return read_records(*arguments).census()
+    return read_extract(*arguments).census()
 
 
 def assert_alike(actual, expected):

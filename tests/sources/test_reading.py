@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fairsoft.errors import InputError
+from fairsoft.sources import read_extract
 
 LABELLED = {"features": [], "model": None, "existing": {"label": "segment"}}
 SCORED = {"features": [], "model": None, "existing": {"probabilities": ["p", "q", "r"]}}
@@ -105,7 +106,8 @@ def test_dropping_leaves_text_an_error_and_needs_a_record_left(read_text):
             numbered("x,sex,segment", [",f,a"]),
             missing_features="drop",
             existing={"label": "segment"},
-        ).complete()
+            reader=lambda *arguments: read_extract(*arguments).complete,
+        )
 
 
 def test_spellings_merge_under_the_commonest(read_text):

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from fairsoft.numerics.blocks import Bools, Floats
-from fairsoft.numerics.units import Units
+from fairsoft.numerics.units import Population
 
 # Where the bound has to be enforced, each cluster keeps this much of an even share. Otherwise a
 # cluster could meet the bound by vanishing.
@@ -27,9 +27,9 @@ class Promise:
     def binds(self) -> bool:
         return self.min_balance > 0 and any(judged.any() for judged in self.judged)
 
-    def is_kept(self, mass: Floats, units: Units) -> bool:
-        """By the units' (groups, clusters) masses."""
-        bound = Constraints.of(units, self.judged, min(self.min_balance + MARGIN, 1))
+    def is_kept(self, mass: Floats, whole: Population) -> bool:
+        """By its (groups, clusters) masses."""
+        bound = Constraints.of(whole, self.judged, min(self.min_balance + MARGIN, 1))
         return bool((bound.rows[bound.floors == 0] @ mass >= 0).all())
 
 
@@ -46,8 +46,8 @@ class Constraints:
     sizes: Floats  # (constraints, groups) gives the size against which each row is measured
 
     @classmethod
-    def of(cls, units: Units, judged: Sequence[Bools], balance: float) -> Self:
-        population = units.cell_weights @ units.composition / units.cell_weights.sum()
+    def of(cls, whole: Population, judged: Sequence[Bools], balance: float) -> Self:
+        population = whole.weights / whole.total
         identity = np.eye(len(population))
         rows, floors, sizes = [], [], []
         start = 0

@@ -9,6 +9,7 @@ convex, its gradient is the constraints' slack, and one pass over the units give
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -22,12 +23,12 @@ from fairsoft.numerics.balance.tilt import (
     softmax,
     tiltable_log_odds,
 )
-from fairsoft.numerics.blocks import CHUNK_ROWS, Bools, Floats, sum_chunks
+from fairsoft.numerics.blocks import CHUNK_ROWS, Blocks, Bools, Floats, sum_chunks
 from fairsoft.numerics.mixture import Mixture
-from fairsoft.numerics.units import Fairlets, Units
+from fairsoft.numerics.units import Fairlets, Population, Units
 from fairsoft.settings import Covariance
 
-LogOdds: TypeAlias = Callable[[slice], Floats]  # of those units, (clusters, units)
+LogOdds: TypeAlias = Callable[[Units, slice], Floats]  # of those rows of a block, (clusters, units)
 
 TOLERANCE = 1e-8
 MAX_PASSES = 200
@@ -61,26 +62,28 @@ class Iterate:
 
 
 def project(
-    log_odds: LogOdds, units: Units, promise: Promise, n_clusters: int, start: Search | None = None
+    log_odds: LogOdds,
+    units: Blocks[Units],
+    promise: Promise,
+    n_clusters: int,
+    start: Search | None = None,
 ) -> Tilt:
     """A tilt that keeps the promise, even if the search for the nearest one runs out."""
     dual = Dual(units, promise, n_clusters)
     best, _ = dual.solve(log_odds, start, TOLERANCE, MAX_PASSES)
-    return Tilt(best.offsets, _blend(best.mass, units, promise), best.error <= TOLERANCE)
+    return Tilt(best.offsets, _blend(best.mass, dual.whole, promise), best.error <= TOLERANCE)
 
 
 class Dual:
     """The convex problem whose solution gives the offsets, for one set of units."""
 
-    def __init__(self, units: Units, promise: Promise, n_clusters: int) -> None:
-        self.units, self.n_clusters = units, n_clusters
+    def __init__(self, units: Blocks[Units], promise: Promise, n_clusters: int) -> None:
+        self.units, self.whole, self.n_clusters = units, Population.of(units), n_clusters
         aim = min(promise.min_balance + 2 * MARGIN, 1)
-        self.constraints = Constraints.of(units, promise.judged, aim)
-        self.total = units.cell_weights.sum()
+        self.constraints = Constraints.of(self.whole, promise.judged, aim)
         # Damping in this scale limits the mean squared change of the offsets.
-        gram = (units.composition.T * (units.cell_weights / self.total)) @ units.composition
-        rows = self.constraints.rows
-        self.scale = np.maximum(((rows @ gram.toarray()) * rows).sum(axis=1), 1e-6)
+        rows, gram = self.constraints.rows, self.whole.pairs / self.whole.total
+        self.scale = np.maximum(((rows @ gram) * rows).sum(axis=1), 1e-6)
         # A chunk should cost more to visit than its Hessian costs to add.
         self.chunk_rows = max(CHUNK_ROWS, n_clusters * rows.shape[1] ** 2 // 4)
 
@@ -105,7 +108,9 @@ class Dual:
 
     def _tempered(self, log_odds: LogOdds, start: Search, temperature: float) -> Search:
         start = Search(start.multipliers / temperature, start.damping)
-        _, end = self._newton(lambda rows: log_odds(rows) / temperature, start, NEAR, STAGE_PASSES)
+        _, end = self._newton(
+            lambda units, rows: log_odds(units, rows) / temperature, start, NEAR, STAGE_PASSES
+        )
         return Search(end.multipliers * temperature, end.damping)
 
     def _newton(
@@ -133,17 +138,23 @@ class Dual:
         return best, Search(best.multipliers, damping)
 
     def _evaluate(self, log_odds: LogOdds, multipliers: Floats) -> Iterate:
-        units, constraints, composition = self.units, self.constraints, self.units.composition
+        constraints, total, chunk_rows = self.constraints, self.whole.total, self.chunk_rows
         offsets = constraints.rows.T @ multipliers.T
 
-        def visit(rows: slice) -> tuple[float, Floats, Floats]:
-            weights, cells = units.weights[rows] / self.total, units.cells[rows]
-            table, log_totals = softmax(shifted(log_odds(rows), offsets, cells, composition))
+        def visit(units: Units, rows: slice) -> tuple[float, Floats, Floats]:
+            weights, cells, composition = (
+                units.weights[rows] / total,
+                units.cells[rows],
+                units.composition,
+            )
+            table, log_totals = softmax(shifted(log_odds(units, rows), offsets, cells, composition))
             return float(weights @ log_totals), *mass_derivatives(
                 table, weights, cells, composition
             )
 
-        value, mass, hessian = sum_chunks(visit, len(units), self.chunk_rows)
+        value, mass, hessian = self.units.sum(
+            lambda units: sum_chunks(partial(visit, units), len(units), chunk_rows)
+        )
         value -= (multipliers @ constraints.floors).sum() / self.n_clusters
         slack = constraints.slack(mass)
         sizes = np.maximum(mass @ constraints.sizes.T, MASS_FLOOR / self.n_clusters)
@@ -182,12 +193,12 @@ def _bounded_step(hessian: Floats, gradient: Floats, least: Floats) -> Floats:
     return np.maximum(step, least)
 
 
-def _blend(mass: Floats, units: Units, promise: Promise) -> Floats:
+def _blend(mass: Floats, whole: Population, promise: Promise) -> Floats:
     """The least multiple of the cluster sizes whose mixing into every row meets the bound.
 
     Rows that all equal one vector have perfect balance, and the constraints are linear.
     """
-    bound = Constraints.of(units, promise.judged, min(promise.min_balance + MARGIN, 1 - MARGIN))
+    bound = Constraints.of(whole, promise.judged, min(promise.min_balance + MARGIN, 1 - MARGIN))
     sizes = np.maximum(mass.sum(axis=1) / mass.sum(), MASS_FLOOR / len(mass))
     sizes /= sizes.sum()
     rows = bound.rows[bound.floors == 0]
@@ -206,36 +217,35 @@ class Placement:
     mixture: Mixture
     covariance: Covariance
     tilt: Tilt | None = None
-    fairlets: Fairlets | None = None  # their records are placed where their centres are
+    fairlets: Fairlets | None = None  # of one block, whose records go where their centres do
 
     @classmethod
     def promised(
         cls,
         mixture: Mixture,
         covariance: Covariance,
-        records: Units,
+        units: Blocks[Units],
         promise: Promise,
-        fairlets: Fairlets | None = None,
         start: Search | None = None,
     ) -> Self:
-        """The placement nearest to the mixture's own that keeps the promise on all records."""
+        """The placement nearest to the mixture's own that keeps the promise on all units."""
         if not promise.binds:
-            return cls(mixture, covariance, None, fairlets)
-        units = fairlets.centres if fairlets else records
+            return cls(mixture, covariance)
 
-        def log_odds(rows: slice) -> Floats:
-            return tiltable_log_odds(mixture.log_joint(units.points[rows]), covariance)
+        def log_odds(block: Units, rows: slice) -> Floats:
+            return tiltable_log_odds(mixture.log_joint(block.points[rows]), covariance)
 
-        def plain_mass(rows: slice) -> tuple[Floats]:
-            return (units.group_masses(softmax(mixture.log_joint(units.points[rows]))[0], rows),)
+        def plain_mass(block: Units, rows: slice) -> tuple[Floats]:
+            return (block.group_masses(softmax(mixture.log_joint(block.points[rows]))[0], rows),)
 
         # A search that is handed on has had work to do.
         if start is None:
-            (mass,) = sum_chunks(plain_mass, len(units))
-            if promise.is_kept(mass, units):
-                return cls(mixture, covariance, None, fairlets)
-        tilt = project(log_odds, units, promise, len(mixture.weights), start)
-        return cls(mixture, covariance, tilt, fairlets)
+            (mass,) = units.sum(lambda block: sum_chunks(partial(plain_mass, block), len(block)))
+            if promise.is_kept(mass, Population.of(units)):
+                return cls(mixture, covariance)
+        return cls(
+            mixture, covariance, project(log_odds, units, promise, len(mixture.weights), start)
+        )
 
     def table(self, records: Units, rows: slice) -> Floats:
         """Responsibilities, (clusters, rows)."""

@@ -4,18 +4,22 @@ The likeliest clusters need not be fair even when the responsibilities are. So e
 group in each cluster, has a price for every record by which it is missed. Records move, the least
 certain first, wherever that saves more than the log-probability that it loses, and they return
 when they can. The price of a bound rises in each round that ends with it broken.
+
+The bounds are on all records. Blocks take turns, and each makes up its share of what is missing,
+and whatever those before it could not.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from fairsoft.numerics.balance.constraints import Promise
-from fairsoft.numerics.blocks import Floats, Ints, map_chunks
+from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_chunks
 from fairsoft.numerics.kernels import inlined, kernel
-from fairsoft.numerics.units import Units
+from fairsoft.numerics.units import Population, Units
 
 # What any move costs, in nats, or many near ties would move to spare one clearer record.
 MOVE_COST = 0.25
@@ -27,41 +31,60 @@ LEAD_STEPS = 512
 # To keep the promise to the letter, a cluster may grow or shrink by this much more.
 SPARE_RECORDS, SPARE_SHARE = 10, 0.1
 TOLERANCE = 1e-9  # in records
+# Any block may use up this many records of a bound's slack, besides its share of the rest.
+FREE_RECORDS = 2
+
+# What to add to the slack of each bound, (clusters, bounds), at any masses.
+Allowance: TypeAlias = Callable[[Floats], Floats | float]
 
 
 def balanced_labels(
-    table: Floats, likeliest: Ints, places: Ints, records: Units, promise: Promise
-) -> Ints:
-    """`table` and `likeliest` are in the input's order, where `records` stand at `places`.
+    tables: Blocks[Floats],
+    likeliest: Blocks[Ints],
+    places: Blocks[Ints],
+    records: Blocks[Units],
+    promise: Promise,
+) -> Blocks[Ints]:
+    """`tables` and `likeliest` are in the input's order, where `records` stand at `places`.
 
     The bounds are first eased to what whole records are sure to meet. The exact ones then get a
     try, which counts only if it meets them all and leaves the clusters about as large.
     """
-    bounds, n_clusters = Bounds(records, promise), table.shape[1]
-    mass = bounds.masses(likeliest[places], n_clusters)
-    if (mass @ bounds.rows >= -TOLERANCE).all():
-        return likeliest
-    queue = Queue.of(table, likeliest, places, records)
-    labels, mass, _ = _settle(queue, queue.likeliest, mass, bounds, bounds.easing(mass))
 
-    sizes = np.bincount(labels, minlength=n_clusters)
+    def count(labels: Blocks[Ints]) -> tuple[Floats, Ints]:
+        return labels.sum(_counted, tables, places, records)
+
+    bounds, (mass, _) = Bounds(Population.of(records), promise), count(likeliest)
+    if bounds.are_met(mass):
+        return likeliest
+    settle = partial(_settle_all, tables.map(Queue.of, likeliest, places, records), records, bounds)
+    labels, mass = settle(likeliest, mass, bounds.easing(mass))
+    if bounds.are_met(mass):
+        return labels
+
+    sizes = count(labels)[1]
     spare = np.maximum(SPARE_RECORDS, SPARE_SHARE * sizes)
     most_due = bounds.due(mass).min(axis=1) * (1 + spare / sizes.clip(1))
     if ((most_due >= bounds.balance) | (sizes <= spare)).all():
-        exact, _, is_met = _settle(queue, labels, mass, bounds, lambda _: 0.0)
-        if is_met and (np.abs(np.bincount(exact, minlength=n_clusters) - sizes) <= spare).all():
-            labels = exact
-    result = np.empty_like(likeliest)
-    result[queue.places] = labels
-    return result
+        exact, mass = settle(labels, mass, lambda _: 0.0)
+        if bounds.are_met(mass) and (np.abs(count(exact)[1] - sizes) <= spare).all():
+            return exact
+    return labels
+
+
+def _counted(labels: Ints, table: Floats, places: Ints, records: Units) -> tuple[Floats, Ints]:
+    """Each group's weight under each label, (clusters, groups), and the rows under each."""
+    n_clusters, n_cells = table.shape[1], records.composition.shape[0]
+    slots = labels[places].astype(np.intp) * n_cells + records.cells
+    by_cell = np.bincount(slots, records.weights, n_clusters * n_cells).reshape(n_clusters, -1)
+    return by_cell @ records.composition, np.bincount(labels, minlength=n_clusters)
 
 
 class Bounds:
     """Each judged group's least and most weight in a cluster: the lower bounds, then the upper."""
 
-    def __init__(self, records: Units, promise: Promise) -> None:
-        self.records, self.balance = records, min(promise.min_balance + TOLERANCE, 1)
-        population = records.cell_weights @ records.composition
+    def __init__(self, whole: Population, promise: Promise) -> None:
+        self.balance, population = min(promise.min_balance + TOLERANCE, 1), whole.weights
         attribute = np.arange(len(promise.judged)).repeat([len(each) for each in promise.judged])
         self.judged = judged = np.flatnonzero(np.concatenate(promise.judged))
         siblings = attribute[:, None] == attribute[judged]
@@ -69,22 +92,17 @@ class Bounds:
         self.fair = siblings * population[judged] / (population @ siblings)
         own = np.eye(len(population))[:, judged]
         self.rows = np.hstack([own - self.balance * self.fair, self.fair / self.balance - own])
-        self.effects = np.ascontiguousarray(records.composition @ self.rows)  # (cells, bounds)
-        counts = np.bincount(records.cells, records.weights > 0, len(self.effects))
-        self.record_weights = population[judged] / (counts @ records.composition)[judged]
+        self.weights = population[judged]
+        self.record_weights = self.weights / whole.present[judged]
 
-    def masses(self, labels: Ints, n_clusters: int) -> Floats:
-        """Each group's weight under each label, (clusters, groups)."""
-        n_cells = len(self.effects)
-        slots = labels.astype(np.intp) * n_cells + self.records.cells
-        by_cell = np.bincount(slots, self.records.weights, n_clusters * n_cells)
-        return np.asarray(by_cell.reshape(n_clusters, -1) @ self.records.composition)
+    def are_met(self, mass: Floats, allowed: Floats | float = 0.0) -> bool:
+        return bool((mass @ self.rows + allowed >= -TOLERANCE).all())
 
     def due(self, mass: Floats) -> Floats:
         """The records that each judged group has in each cluster at perfect balance."""
         return np.asarray(mass @ self.fair / self.record_weights)
 
-    def easing(self, start: Floats) -> Callable[[Floats], Floats]:
+    def easing(self, start: Floats) -> Allowance:
         """What to add to the slack at any masses, so that whole records can meet the bounds.
 
         A range narrower than one record is widened to that. A group that is due less than one
@@ -123,17 +141,49 @@ class Queue(NamedTuple):
         return cls(*own, places, table, losses, np.zeros(len(table), np.uint8))
 
 
-def _settle(
-    queue: Queue,
-    labels: Ints,
-    mass: Floats,
+def _settle_all(
+    queues: Blocks[Queue],
+    records: Blocks[Units],
     bounds: Bounds,
-    allowance: Callable[[Floats], Floats | float],
-) -> tuple[Ints, Floats, bool]:
-    """The labels that came nearest to the bounds, their masses, and whether they meet them."""
+    labels: Blocks[Ints],
+    mass: Floats,
+    allowance: Allowance,
+) -> tuple[Blocks[Ints], Floats]:
+    """The labels that came nearest to the bounds, and their masses."""
+
+    def turn(
+        quota: Floats | float, state: tuple[Floats, Floats], own: Ints, queue: Queue, units: Units
+    ) -> tuple[Ints, tuple[Floats, Floats]]:
+        """`quota` is the slack that the blocks share, as they do the records of a bound's group."""
+        mass, seen = state[0], state[1] + units.population.weights[bounds.judged]
+        left = quota * np.tile(1 - seen / bounds.weights, 2)
+        if bounds.are_met(mass, allowance(mass) + left):
+            return own, (mass, seen)
+        moved, mass = _settle(
+            queue, units, own[queue.places], mass, bounds, lambda at: allowance(at) + left
+        )
+        own = np.empty_like(own)
+        own[queue.places] = moved
+        return own, (mass, seen)
+
+    slack = mass @ bounds.rows + allowance(mass)
+    none: Floats = np.zeros(len(bounds.judged))
+    quota = slack.clip(0, FREE_RECORDS * np.tile(bounds.record_weights, 2)) - slack
+    labels, (mass, _) = labels.relay(partial(turn, quota), (mass, none), queues, records)
+    if len(labels) > 1 and not bounds.are_met(mass, allowance(mass)):
+        # The last blocks lacked the records that a small group needs. Earlier ones may have them.
+        labels, (mass, _) = labels.relay(partial(turn, 0.0), (mass, none), queues, records)
+    return labels, mass
+
+
+def _settle(
+    queue: Queue, records: Units, labels: Ints, mass: Floats, bounds: Bounds, allowance: Allowance
+) -> tuple[Ints, Floats]:
+    """Moves one block's records, whose `labels` are in the queue's order. `mass` is of all."""
     prices = np.full((len(mass), bounds.rows.shape[1]), FIRST_PRICE)
     best, least, last_gain, horizon = (labels, mass), np.inf, 0, 0.0
-    labels, composition = labels.copy(), bounds.records.composition
+    labels, composition = labels.copy(), records.composition
+    effects = np.ascontiguousarray(composition @ bounds.rows)  # (cells, bounds)
     for done in range(MAX_ROUNDS):
         slack = mass @ bounds.rows + allowance(mass)
         broken = slack < -TOLERANCE
@@ -143,16 +193,16 @@ def _settle(
             break
         prices[broken] *= PRICE_RISE
         # No record with a lead past the horizon has had a reason to move so far.
-        gain = np.ptp(bounds.effects @ (prices * broken).T, axis=1).max()
+        gain = np.ptp(effects @ (prices * broken).T, axis=1).max()
         horizon = max(horizon, (gain - MOVE_COST) * LEAD_STEPS)
-        change = _move(queue, horizon, bounds.effects, prices, labels, slack)
+        change = _move(queue, horizon, effects, prices, labels, slack)
         mass = mass + change @ composition
     labels, mass = best
     # Later moves may have made earlier ones needless. At a prohibitive price, only those change.
     for _ in range(0 if least else TIDYING_ROUNDS):
         slack, prices = mass @ bounds.rows + allowance(mass), np.full(prices.shape, 1 / TOLERANCE)
-        mass = mass + _move(queue, horizon, bounds.effects, prices, labels, slack) @ composition
-    return labels, mass, not least
+        mass = mass + _move(queue, horizon, effects, prices, labels, slack) @ composition
+    return labels, mass
 
 
 @kernel

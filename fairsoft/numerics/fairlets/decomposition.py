@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_FAIRLET_SIZE, MAX_SOLVER_RECORDS
-from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks, sum_chunks
+from fairsoft.numerics.blocks import Blocks, Bools, Floats, Ints, map_chunks, sum_chunks
 from fairsoft.numerics.fairlets.blocked import blocked_hubs, numbered
 from fairsoft.numerics.fairlets.distance import CHUNK_POINTS, paired_paths, parallel_distance_matrix
 from fairsoft.numerics.fairlets.exact import exact_edges, flow_edges, solve_stars
@@ -30,25 +30,43 @@ class Sides:
     paired: Bools  # (records,) of a known and judged group
     in_largest: Bools  # (paired records,)
     size: int  # t
-    balance: float  # Appendix A's bound on the attribute's soft balance
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The sides of each block. No fairlet has records of two blocks."""
+
+    sides: Blocks[Sides]
+    size: int  # t
+    balance: float  # Appendix A's bound on the attribute's soft balance, or 0
 
     @classmethod
     def of(
-        cls, attribute: Attribute, judged: Bools, order: Ints, settings: Settings
+        cls, attribute: Blocks[Attribute], judged: Bools, order: Blocks[Ints], settings: Settings
     ) -> Self | None:
         """The sides of the records as `order` sorts them. None if no group is judged."""
         if settings.fairlets == "none" or not judged.any():
             return None
-        codes, largest = attribute.codes[order], (attribute.counts * judged).argmax()
-        paired = np.append(judged, False)[codes]  # UNKNOWN is -1, the appended entry
-        in_largest = codes[paired] == largest
-        fewer, more = sorted([int(in_largest.sum()), int((~in_largest).sum())])
+        counts = np.array(list(attribute.map(lambda block: block.counts))) * judged
+        largest = counts.sum(axis=0).argmax()
+        by_block = np.column_stack([counts[:, largest], counts.sum(axis=1) - counts[:, largest]])
+        fewer, more = sorted(by_block.sum(axis=0).tolist())
         size = _size(fewer, more, settings.fairlet_size)
         _check_solvable(fewer, more, settings)
+        # By chance, a block's sides are a little less even than the table's.
+        least, most = np.sort(by_block).T
+        size = max(size, int((-(-most // least.clip(1)) * (least > 0)).max()))
+
+        def sides(block: Attribute, places: Ints) -> Sides:
+            codes = block.codes[places]
+            paired = np.append(judged, False)[codes]  # UNKNOWN is -1, the appended entry
+            return Sides(paired, codes[paired] == largest, size)
+
         # Each side's share of any cluster lies between 1 / (1 + t) and t / (1 + t).
-        least, shares = 1 / (1 + size), np.array([fewer, more]) / (fewer + more)
-        bound = min(least / shares[1], shares[0] / (1 - least)) if len(judged) == 2 else 0.0
-        return cls(paired, in_largest, size, float(bound))
+        low, shares = 1 / (1 + size), np.array([fewer, more]) / (fewer + more)
+        is_bounded = len(judged) == 2 and least[most > 0].all()
+        bound = min(low / shares[1], shares[0] / (1 - low)) if is_bounded else 0.0
+        return cls(attribute.map(sides, order), size, float(bound))
 
 
 def _size(fewer: int, more: int, wanted: int | None) -> int:

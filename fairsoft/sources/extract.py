@@ -1,0 +1,362 @@
+"""One audit's source as blocks of records, which between them are read as one table would be."""
+
+import hashlib
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property, partial, reduce
+from itertools import chain, islice
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from fairsoft.config import Audit, Config, file_format
+from fairsoft.errors import InputError, UnavailableError, refusal
+from fairsoft.location import IN_MEMORY, S3Path
+from fairsoft.numerics.blocks import Blocks, Floats
+from fairsoft.numerics.groups import UNKNOWN, Attribute
+from fairsoft.numerics.segmentation import Segmentation
+from fairsoft.numerics.tally import Tally
+from fairsoft.scratch import Machine, Progress, Store
+from fairsoft.sources.columns import Field
+from fairsoft.sources.dealing import KEY, block_count, dealt, hashed, in_blocks, runs_of, stack
+from fairsoft.sources.records import Census, Notes, Reading, Records
+from fairsoft.sources.relation import Relation
+from fairsoft.text import counted
+from fairsoft.warehouse.connection import Batches
+
+Result = TypeVar("Result")
+
+NUMBER = "row_number"  # in the order read, from 1
+TOTALS = "Its last row holds totals and is not a record. Remove that row."
+
+
+@dataclass(frozen=True)
+class Extract:
+    """All that a run has read. Every block has a record, and names all groups and levels alike."""
+
+    blocks: Blocks[Records]
+    n_blocks: int  # that the keys were dealt into
+    n_rows: int
+    feature_names: tuple[str, ...]
+    has_existing: bool
+    n_dropped: int  # records that `missing_features = "drop"` keeps from fits
+    notes: tuple[str, ...]
+
+    @cached_property
+    def input_hash(self) -> str:
+        hashes = list(self.blocks.map(operator.attrgetter("input_hash")))
+        return hashlib.sha256("".join(hashes).encode()).hexdigest() if hashes[1:] else hashes[0]
+
+    @cached_property
+    def complete(self) -> Self:
+        """The records that a fit takes."""
+        if not self.n_dropped:
+            return self
+        blocks = self.blocks.map(Records.complete).kept()
+        contents = list(blocks.map(Contents.of))
+        if not (n_rows := sum(each.n_rows for each in contents)):
+            raise InputError(
+                f"Every record lacks a feature, so none is left. {' '.join(self.notes)}"
+            )
+        return replace(self, blocks=_unified(blocks, contents), n_rows=n_rows, n_dropped=0)
+
+    def tally(self, segmentations: Blocks[Segmentation]) -> Tally:
+        return self.blocks.sum(Records.tally, segmentations)
+
+    def census(self) -> Census:
+        """Without a segmentation of the user's, all records are in one segment."""
+        tally = self.blocks.sum(Records.own_tally)
+        return Census(tally, self.feature_names, self.n_dropped, self.notes, self.input_hash)
+
+    def beside(self, rows: Batches) -> Blocks[pl.DataFrame]:
+        """Another table with a `KEY`, each row in the block where the record of that key is."""
+        with closing(rows):
+            if not isinstance(site := self.blocks.site, Machine):
+                keys = self.blocks.only.keys.to_frame(KEY)
+                return Blocks.of(pl.concat(run.join(keys, KEY, "semi") for run in runs_of(rows)))
+            shelf = site.home.shelf()
+            stack(site.home.store, shelf, map(hashed, runs_of(rows)))
+        return site.taken(dealt(site.home, shelf, self.n_blocks))
+
+    def placed_by(self, place: Callable[[Records], Segmentation]) -> Self:
+        """With another segmentation in place of the user's."""
+        placed = self.blocks.map(place).kept()
+        # Gone through now, so that a fault is not first met when the results are judged.
+        placed.sum(operator.attrgetter("n_clusters"))
+        blocks = self.blocks.map(lambda records, own: replace(records, existing=own), placed)
+        return replace(self, blocks=blocks, has_existing=True)
+
+
+def read_records(config: Config, name: str, as_of: date) -> Records:
+    """The source of audit `name` in one piece, however large."""
+
+    def read(reading: Reading, relation: Relation) -> Extract:
+        return _extract(reading, Blocks.of(pl.concat(_rows(reading, relation))))
+
+    return _opened(config, name, as_of, read).blocks.only
+
+
+def read_extract(config: Config, name: str, as_of: date, site: Machine | None = None) -> Extract:
+    """Read the source of audit `name`, or raise one `InputError` with all that is wrong in it.
+
+    A table of more than one block is kept at the `site`.
+    """
+    site, audit = site or Machine(), config.audit(name)
+    is_shared = site is not site.home and _is_in_parts(audit)
+
+    def fetch(reading: Reading, relation: Relation) -> tuple[Reading, Blocks[pl.DataFrame] | int]:
+        if is_shared and not reading.problems:
+            n_rows = relation.connection.query(f"select count(*) from {relation.sql}").item()
+            if block_count(n_rows) > 1:
+                return reading, block_count(n_rows)
+        return reading, _dealt_here(reading, relation, site.home)
+
+    reading, rows = _opened(config, name, as_of, fetch)
+    if isinstance(rows, int):
+        return _extract(reading, _dealt_there(config, name, as_of, site, rows))
+    return _extract(reading, site.taken(rows))
+
+
+def _opened(
+    config: Config, name: str, as_of: date, read: Callable[[Reading, Relation], Result]
+) -> Result:
+    reading = Reading(config.audit(name))
+    try:
+        with reading.open(config, as_of) as relation, relation.connection.streaming():
+            return read(reading, relation)
+    except UnavailableError as error:
+        if not str(error).startswith("Out of Memory"):
+            raise
+    # The user's own query or view needs more, and has a right to it.
+    reading = Reading(config.audit(name))
+    with reading.open(config, as_of) as relation:
+        return read(reading, relation)
+
+
+def _is_in_parts(audit: Audit) -> bool:
+    file = audit.file
+    if file is None or file_format(file) != "parquet":
+        return False
+    return isinstance(file, S3Path) or not file.is_file()
+
+
+def _rows(reading: Reading, relation: Relation) -> Batches:
+    """The fields' values, the row's `NUMBER`, and a `KEY`, which may be either."""
+    fields, n_read = reading.fields, 0
+    sql = relation.select([field.sql for field in fields])
+    if not reading.audit.key and not reading.audit.file:
+        # A table's rows have no order but that of their values.
+        sql += f" order by {', '.join(str(place + 1) for place in range(len(fields)))}"
+    with closing(relation.connection.batches(sql)) as batches:
+        for batch in batches:
+            for field, values in zip(fields, batch.get_columns(), strict=True):
+                if field.is_named:  # An identifier is refused in the first batch.
+                    field.check_spellings(values.drop_nulls().n_unique())
+            numbers = pl.int_range(n_read + 1, n_read + len(batch) + 1, eager=True)
+            n_read += len(batch)
+            batch = batch.with_columns(numbers.alias(NUMBER))
+            if reading.having("key"):
+                yield batch.rename({batch.columns[0]: KEY})
+            else:
+                yield batch.with_columns(numbers.cast(pl.String).alias(KEY))
+
+
+def _dealt_here(reading: Reading, relation: Relation, site: Machine) -> Blocks[pl.DataFrame]:
+    with closing(_rows(reading, relation)) as rows:
+        runs = runs_of(rows)
+        first = list(islice(runs, 2))
+        if len(first) == 1:
+            return Blocks.of(first[0])
+        if reading.problems:  # The first rows will show what else is wrong.
+            _read_block(reading, first[0], is_part=True)
+        runs, shelf = chain(iter(first), runs), site.shelf()
+        del first
+        told = map(hashed, _told(runs, site.progress))
+        n_rows = stack(site.store, shelf, told, partial(_check_keys, reading))
+    return dealt(site, shelf, block_count(n_rows))
+
+
+def _dealt_there(
+    config: Config, name: str, as_of: date, site: Machine, n_blocks: int
+) -> Blocks[pl.DataFrame]:
+    """Each worker goes through the files, and keeps the rows of its own blocks."""
+    shelf, seen = site.shelf(), set[int]()
+    # Workers are told nothing of the warehouse or of other audits, nor their secrets.
+    own = Config(warehouse=IN_MEMORY, audits={name: config.audit(name)})
+
+    def check(checksum: int) -> None:
+        seen.add(checksum)
+        if len(seen) > 1:
+            raise UnavailableError("The files changed during the run, or differ between workers.")
+
+    def supply(numbers: Sequence[int]) -> list[Callable[[Store], int]]:
+        return [partial(_scan, own, name, as_of, shelf, numbers, n_blocks)]
+
+    site.stock(range(n_blocks), supply, check)
+    return dealt(site, shelf, n_blocks)
+
+
+def _scan(
+    config: Config,
+    name: str,
+    as_of: date,
+    shelf: str,
+    numbers: Sequence[int],
+    n_blocks: int,
+    store: Store,
+) -> int:
+    """Gives a checksum of all rows, kept or not."""
+    reading, checksums = Reading(config.audit(name)), []
+
+    def kept(rows: pl.DataFrame) -> pl.DataFrame:
+        checksums.append(int(rows.hash_rows().to_numpy().sum()))
+        return in_blocks(hashed(rows), numbers, n_blocks)
+
+    with reading.open(config, as_of) as relation, relation.connection.streaming():
+        reading.refuse_problems()
+        with closing(_rows(reading, relation)) as rows:
+            stack(store, shelf, map(kept, rows), partial(_check_keys, reading))
+    return sum(checksums) % 2**64
+
+
+def _told(runs: Iterator[pl.DataFrame], progress: Progress) -> Iterator[pl.DataFrame]:
+    for run in runs:
+        progress.tell(f"Read {counted(run[NUMBER][-1], 'row')}")
+        yield run
+
+
+def _check_keys(reading: Reading, rows: pl.DataFrame) -> None:
+    """Before they are dealt, as a key that all rows share would put them all in one block."""
+    reading = reading.of_block(rows, is_part=True)
+    reading.sort()
+    reading.refuse_problems()
+
+
+def _extract(reading: Reading, rows: Blocks[pl.DataFrame]) -> Extract:
+    audit, is_part = reading.audit, len(rows) > 1
+    if is_part:
+        reading = _surveyed(reading, rows)
+    read = rows.map(partial(_read_block, reading, is_part=is_part)).kept()
+    contents, notes, ends, n_dropped = zip(*read.map(_account), strict=True)
+    if not (n_rows := sum(each.n_rows for each in contents)):
+        raise refusal("The source", [reading.all_zero()])
+    if audit.file and _ends_in_totals([each for each in ends if each]):
+        raise refusal("The source", [TOTALS])
+    return Extract(
+        _unified(read.map(operator.itemgetter(0)), contents),
+        n_blocks=len(rows),
+        n_rows=n_rows,
+        feature_names=audit.feature_names,
+        has_existing=audit.existing is not None,
+        n_dropped=sum(n_dropped),
+        notes=tuple(reduce(operator.add, notes)),
+    )
+
+
+def _surveyed(reading: Reading, rows: Blocks[pl.DataFrame]) -> Reading:
+    """With what only all rows can say: each column's decimal mark, and its commonest spellings."""
+
+    def survey(
+        reading: Reading, ask: Callable[[Reading], Any], tell: Callable[..., Field]
+    ) -> Reading:
+        answers = rows.sum(lambda block: ask(reading.of_block(block, is_part=True)))
+        return reading.with_fields(list(map(tell, reading.fields, answers)))
+
+    if any(field.is_number and not field.is_double for field in reading.fields):
+        reading = survey(reading, Reading.misfits, Field.with_decimal)
+    return survey(reading, Reading.spelled, Field.with_spellings)
+
+
+def _read_block(
+    reading: Reading, rows: pl.DataFrame, *, is_part: bool
+) -> tuple[Records, Notes, "Ending | None"]:
+    reading = reading.of_block(rows, is_part=is_part)
+    records = reading.records()
+    ending = Ending.of(records, reading) if reading.audit.file and len(records.keys) else None
+    if reading.problems and not is_part and ending and _ends_in_totals([ending]):
+        reading.problems.append(TOTALS)
+    reading.refuse_problems()
+    return records, reading.notes, ending
+
+
+def _account(read: tuple[Records, Notes, "Ending | None"]) -> tuple[Any, ...]:
+    records, notes, ending = read
+    return Contents.of(records), notes, ending, records.n_dropped
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What the other blocks must know of one."""
+
+    n_rows: int
+    weight: float
+    groups: tuple[tuple[str, ...], ...]  # of each attribute, and last of the strata
+
+    @classmethod
+    def of(cls, records: Records) -> Self:
+        named = *records.attributes, *([records.strata] if records.strata else [])
+        weight = 0.0 if records.weights is None else float(records.weights.sum())
+        return cls(len(records.keys), weight, tuple(each.groups for each in named))
+
+
+def _unified(blocks: Blocks[Records], contents: Sequence[Contents]) -> Blocks[Records]:
+    """Those that have records, with all blocks' groups, and weights whose mean over all is 1."""
+    filled = {n: each for n, each in zip(blocks.makers, contents, strict=True) if each.n_rows}
+    groups = list(map(_union, zip(*(each.groups for each in filled.values()), strict=True)))
+    mean = sum(each.weight for each in contents) / sum(each.n_rows for each in contents)
+
+    def unify(records: Records) -> Records:
+        return replace(
+            records,
+            attributes=tuple(map(Attribute.among, records.attributes, groups)),
+            strata=records.strata and records.strata.among(groups[-1]),
+            weights=None if records.weights is None else records.weights / mean,
+        )
+
+    return blocks.among(filled).map(unify)
+
+
+def _union(names: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    """In the order of a block that has them all, as one nearly always does."""
+    fullest, every = max(names, key=len), set(chain(*names))
+    return fullest if every <= set(fullest) else tuple(sorted(every))
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A block's last row in the file, and the sums that tell whether it holds totals."""
+
+    number: int
+    values: Floats
+    groups: set[tuple[str, str]]  # each with its attribute's name
+    sizes: Counter[tuple[str, str]]
+    sums: Floats
+    n_nonzero: Floats
+
+    @classmethod
+    def of(cls, records: Records, reading: Reading) -> Self:
+        table = records.features[:, : len(reading.having("feature"))]
+        table = table if records.amounts is None else np.column_stack([table, records.amounts])
+        table, numbers = np.nan_to_num(table), reading.numbers.to_numpy()[reading.order]
+        last, attributes = int(numbers.argmax()), records.attributes
+        own = {(a.name, a.groups[a.codes[last]]) for a in attributes if a.codes[last] != UNKNOWN}
+        sizes = {
+            (a.name, g): int(n) for a in attributes for g, n in zip(a.groups, a.counts, strict=True)
+        }
+        sums, n_nonzero = table.sum(axis=0), (table != 0).sum(axis=0)
+        return cls(int(numbers[last]), table[last].copy(), own, Counter(sizes), sums, n_nonzero)
+
+
+def _ends_in_totals(endings: Sequence[Ending]) -> bool:
+    """Whether the last row shares no group with another, and has all others' sum."""
+    last = max(endings, key=operator.attrgetter("number"))
+    if any(sum(each.sizes[group] for each in endings) > 1 for group in last.groups):
+        return False
+    # In a column that is nearly all zeros, or very short, such a sum can be chance.
+    is_telling = (sum(each.n_nonzero for each in endings) > 5) & (last.values != 0)
+    return bool((is_telling & np.isclose(sum(e.sums for e in endings), 2 * last.values)).any())
