@@ -54,7 +54,7 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     scale : {"standard", "minmax", "rank", "none"}
         "rank" replaces each number by its rank, which tames heavy tails.
     reg_covar : float
-        Added to each variance, in scaled units.
+        The least variance of a cluster in any direction, in scaled units.
     max_iter, tol : int, float
         EM stops after this many steps, or when its mean objective moves by less than `tol`.
     intersections : sequence of sequences of column names or positions

@@ -21,9 +21,11 @@ STEP_PASSES = 20
 CHUNK_TERMS = 2**19  # 4 MB
 KEPT_TERMS = 2**23  # 64 MB
 
-# Trials are short fits on few units. After each round of steps, the better half goes on.
-TRIALS = 16
-TRIAL_ROUNDS = 4, 8, 12, 16
+# Trials are short fits on few units. After each round of steps, the better half goes on, to
+# more units, since the better they are the closer they are.
+TRIAL_ROUNDS = (4, 1), (8, 1), (8, 3), (6, 8)  # steps, and the multiple of the first units
+# Categories make many more optima, so twice as many trials start.
+CATEGORY_ROUND = 6, 1
 TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER = 1_500, 50
 # With fewer units than this for each parameter, full covariances would win by fitting noise.
 TRIAL_UNITS_PER_PARAMETER = 3
@@ -87,14 +89,18 @@ def seed_mixture(
         plain = np.ones((1, units.points.shape[1]))
         return _kmeans(units, simple, n_clusters, plain, PLAIN_KMEANS_STEPS, rng)
 
-    whole, units = units, units.sketch(max(TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER * n_clusters), rng)
+    size = max(TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER * n_clusters)
+    whole, units = units, units.sketch(size, rng)
     is_sparse = (family.known < SPARSE_SHARE) & (not family.diagonal)
     if len(units) < TRIAL_UNITS_PER_PARAMETER * n_clusters * (family.n_terms - len(family.shares)):
         family = simple
-    scales = _emphases(units, family, rng)
+    rounds = (CATEGORY_ROUND, *TRIAL_ROUNDS) if family.shares.size else TRIAL_ROUNDS
+    n_trials = 2 ** len(rounds)
+    scales = _emphases(units, family, n_trials, rng)
     mixture = _kmeans(units, simple, n_clusters, scales, TRIAL_KMEANS_STEPS, rng)
-    terms, n_trials = _terms(units, family), TRIALS
-    for n_steps in TRIAL_ROUNDS:
+    for n_steps, multiple in rounds:
+        units = whole.sketch(size * multiple, rng) if multiple > 1 else units
+        terms = _terms(units, family)
         for _ in range(n_steps):
             objectives, moments = _expect(units, terms, mixture, family, n_trials)
             mixture = family.maximise(moments)
@@ -163,7 +169,7 @@ def _kmeans(
     return replace(family, smoothing=START_SMOOTHING).maximise(moments)
 
 
-def _emphases(units: Units, family: Family, rng: np.random.Generator) -> Floats:
+def _emphases(units: Units, family: Family, n_trials: int, rng: np.random.Generator) -> Floats:
     """Each trial's weight of each column, (trials, width).
 
     The first trial is plain. Each later one leans more on a few features, drawn at random but
@@ -179,8 +185,8 @@ def _emphases(units: Units, family: Family, rng: np.random.Generator) -> Floats:
         if len(mass := np.bincount(bins, units.weights[known])):
             spread = np.exp(entr(mass / mass.sum()).sum()) * BIN_WIDTH
             lumpiness[position] = min(2 * np.pi * np.e / spread**2, MOST_LUMPINESS)
-    draws = lumpiness**2 * rng.exponential(size=(TRIALS, len(widths)))
-    return np.asarray(draws ** np.linspace(0, MOST_POWER, TRIALS)[:, None]).repeat(widths, axis=1)
+    draws = lumpiness**2 * rng.exponential(size=(n_trials, len(widths)))
+    return np.asarray(draws ** np.linspace(0, MOST_POWER, n_trials)[:, None]).repeat(widths, axis=1)
 
 
 def _chunk_rows(family: Family) -> int:

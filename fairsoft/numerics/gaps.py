@@ -42,15 +42,10 @@ class Gaps:
         """gᵀCg / 2 and log |2πC| / 2, each (clusters, incomplete). `slopes` is Pμ."""
         return _integrals(self.values, self.missing, self._starts, precisions, slopes)
 
-    def moments(
-        self, precisions: Floats, slopes: Floats, table: Floats, floor: Floats
-    ) -> tuple[Floats, Floats]:
-        """What the gaps are expected to add to each cluster's weighted sums of x and of xxᵀ.
-
-        `floor` is taken out of C, or each step of EM would add it once more.
-        """
+    def moments(self, precisions: Floats, slopes: Floats, table: Floats) -> tuple[Floats, Floats]:
+        """What the gaps are expected to add to each cluster's weighted sums of x and of xxᵀ."""
         sums, half = _moments(
-            self.values, self.missing, self._starts, precisions, slopes, table[:, self.rows], floor
+            self.values, self.missing, self._starts, precisions, slopes, table[:, self.rows]
         )
         return sums, half + half.transpose(0, 2, 1)
 
@@ -82,7 +77,6 @@ def _moments(
     precisions: Floats,
     slopes: Floats,
     table: Floats,
-    floor: Floats,
 ) -> tuple[Floats, Floats]:
     """The second result and its transpose add up to the products."""
     sums, half = np.zeros(slopes.shape), np.zeros(precisions.shape)
@@ -101,7 +95,6 @@ def _moments(
                         mean[a] += covariance[a, b] * slope[b]
                 for a, i in enumerate(gaps):
                     sums[k, i] += weight * mean[a]
-                    half[k, i, i] -= weight * floor[i] / 2
                     for j in range(values.shape[1]):
                         half[k, i, j] += weight * mean[a] * values[row, j]
                     for b in range(len(gaps)):

@@ -170,7 +170,7 @@ class Family:
     """The mixtures among which EM chooses, and the sums from which it chooses."""
 
     covariance: Covariance
-    floor: Floats  # (numbers,) added to each variance
+    floor: Floats  # (numbers,) the least variance
     variances: Floats  # (numbers,) of the whole table
     known: Floats  # (numbers,) the share of the table that has a value
     shares: Floats  # (slots,) of the whole table
@@ -206,7 +206,7 @@ class Family:
         variances /= np.where(mass > 0, mass, 1)
         # Moments carry a rounding error of about 1e-16 of the largest. The floor must dwarf it.
         floor = np.maximum(reg_covar, 1e-12 * np.where(reach > 0, reach, 1))
-        floor += [each.tie_variance for each in encoding.numbers]
+        floor = np.maximum(floor, [each.tie_variance for each in encoding.numbers])
         widths = np.array([each.width for each in encoding.categories if each.width], dtype=int)
         return cls(covariance, floor, variances, mass / total, encoding.means[n_numbers:], widths)
 
@@ -233,9 +233,7 @@ class Family:
         if terms.gaps and self.diagonal:
             absent = table[:, terms.gaps.rows] @ terms.gaps.missing
         elif terms.gaps and mixture:
-            linear, products = terms.gaps.moments(
-                mixture.precisions, mixture.slopes, table, self.floor
-            )
+            linear, products = terms.gaps.moments(mixture.precisions, mixture.slopes, table)
             sums[:, 1:] += np.hstack([linear, products[:, *_pairs(n_numbers, False)]])
         return np.hstack([sums, table @ terms.slots, absent])
 
@@ -258,8 +256,17 @@ class Family:
         covariances = np.zeros((len(means), n_numbers, n_numbers))
         central = moments[:, 1 + n_numbers : first_slot] / known[:, i] - means[:, i] * means[:, j]
         covariances[:, i, j] = covariances[:, j, i] = central
-        covariances[:, *_pairs(n_numbers, True)] += self.floor + unseen * self.variances
-        return Mixture(mass[:, 0] / mass.sum(), means, covariances, probabilities)
+        covariances[:, *_pairs(n_numbers, True)] += unseen * self.variances
+        return Mixture(mass[:, 0] / mass.sum(), means, self._floored(covariances), probabilities)
+
+    def _floored(self, covariances: Floats) -> Floats:
+        """The likeliest covariances that have no less than the floor in any direction."""
+        if self.diagonal:
+            return np.maximum(covariances, np.diag(self.floor))
+        units = np.sqrt(np.outer(self.floor, self.floor))
+        values, vectors = np.linalg.eigh(covariances / units)
+        lift = vectors * np.maximum(1 - values, 0)[:, None] @ vectors.transpose(0, 2, 1)
+        return np.asarray(covariances + lift * units)
 
     def _probabilities(self, counts: Floats, mass: Floats) -> Floats:
         if not counts.size:

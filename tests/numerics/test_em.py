@@ -54,13 +54,13 @@ def test_the_weighted_fit_equals_scikit_learns_on_repeated_centres(covariance):
     start = Mixture.spherical(centres[:3], np.ones(2))
     settings = Settings(n_clusters=3, max_iter=15, tol=1e-300)
     encoding = Encoding.fit(Features.of_numbers(centres), "none")
-    family = Family.of(Blocks.of(ungrouped(centres, sizes)), encoding, covariance, 1e-2)
+    family = Family.of(Blocks.of(ungrouped(centres, sizes)), encoding, covariance, 0)
     ours = fit_mixture(ungrouped(centres, sizes), start, family, settings).mixture
 
     theirs = GaussianMixture(
         3,
         covariance_type=covariance,
-        reg_covar=1e-2,
+        reg_covar=0,
         max_iter=15,
         tol=0,
         weights_init=start.weights,
@@ -162,3 +162,13 @@ def test_a_few_far_records_get_their_own_cluster_although_trials_see_a_sample():
     features[:6] += 200
     labels = FairSoftClustering(2, covariance="kmeans", n_runs=1).fit_predict(features)
     assert (labels == labels[0]).sum() == 6
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_the_floor_lifts_only_the_variances_under_it(covariance):
+    x, y = np.random.default_rng(0).normal(size=(2, 500))
+    features = np.column_stack([x, x, y / 100])
+    model = FairSoftClustering(1, covariance=covariance, scale="none", n_runs=1).fit(features)
+    plain = np.cov(features.T, bias=True)
+    spreads = np.linalg.eigvalsh(plain) if covariance == "full" else np.sort(plain.diagonal())
+    np.testing.assert_allclose(np.linalg.eigvalsh(model.covariances_[0, 0]), spreads.clip(0.01))

@@ -64,7 +64,7 @@ def test_a_sparse_feature_keeps_the_mean_and_variance_of_its_few_values(covarian
     frame = pl.DataFrame({"x": rng.normal(size=4000), "y": sparse})
     model = fit(frame, n_clusters=1, covariance=covariance)
     assert model.means_[0, 0, 1] == pytest.approx(np.nanmean(sparse), rel=0.01)
-    assert model.covariances_[0, 0, 1, 1] == pytest.approx(1.01 * np.nanvar(sparse), rel=0.02)
+    assert model.covariances_[0, 0, 1, 1] == pytest.approx(np.nanvar(sparse), rel=0.02)
 
 
 def test_one_cluster_has_each_levels_share_of_the_known_values():
