@@ -35,4 +35,4 @@ def combine(list_of_tables: Iterable[Any]) -> Floats:
 
 def uncertainty(table: Any) -> Floats:
     """Each record's entropy in nats: 0 if it is certain, log(clusters) if all are as likely."""
-    return entropy(as_responsibilities(table).T)
+    return entropy(np.ascontiguousarray(as_responsibilities(table).T, np.float64))

@@ -189,6 +189,18 @@ def _columns(groups: Any) -> list[tuple[str, Any]]:
 
 def _encoded(column: Any, name_of: Callable[[Any], str] = str) -> tuple[tuple[str, ...], Ints]:
     """The distinct values' names, sorted, and each value's position among them."""
+    if hasattr(column, "replace_strict") and str(column.dtype) == "String":  # Polars
+        distinct = column.drop_nulls().unique().sort()
+        places = column.replace_strict(distinct, range(len(distinct)), default=UNKNOWN)
+        return tuple(distinct), places.to_numpy().astype(np.int32)
+    if hasattr(column, "factorize"):  # pandas
+        places, distinct = column.factorize()
+        names, codes = _encoded(distinct.to_list(), name_of)
+        return names, np.append(codes, UNKNOWN).astype(np.int32)[places]
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuU":
+        distinct = np.unique(column)
+        names, codes = _encoded(distinct.tolist(), name_of)
+        return names, codes[distinct.searchsorted(column)]
     values = column.to_list() if hasattr(column, "to_list") else np.asarray(column, object).tolist()
     known = {value: name_of(value) for value in set(values) if not _is_missing(value)}
     positions = {name: position for position, name in enumerate(sorted(set(known.values())))}

@@ -9,6 +9,7 @@ from hypothesis import given
 
 from fairsoft import metrics
 from fairsoft.errors import InputError
+from fairsoft.inputs import as_attributes
 from tests.generated import generators, naive_balance
 
 # Half of each group; cluster 0 is 40/60 and cluster 1 is 60/40.
@@ -84,3 +85,16 @@ def test_balance_matches_plain_masks_and_bounds_the_impact_ratio(rng):
 def test_bad_input_is_explained(clustering, groups, message):
     with pytest.raises(InputError, match=message):
         metrics.soft_balance(clustering, groups)
+
+
+@pytest.mark.parametrize("values", [["é", "b", "é", None], [3, 10, 3, None], [None] * 4])
+def test_each_kind_of_column_gives_the_groups_of_a_list(values):
+    def groups(column):
+        (attribute,) = as_attributes(column, len(column))
+        return attribute.groups, attribute.codes.tolist()
+
+    kind = pl.Int64 if values[0] == 3 else pl.String
+    for column in pl.Series(values, dtype=kind), pd.Series(values, dtype=object):
+        assert groups(column) == groups(values)
+    assert groups(pd.Series(values, dtype=object).astype("category")) == groups(values)
+    assert groups(np.array(values[:3])) == groups(values[:3])

@@ -29,7 +29,8 @@ Block = TypeVar("Block", covariant=True)
 # Makes one block. It is given the `fairsoft.scratch.Store` of the process that runs it.
 Maker: TypeAlias = Callable[[Any], Item]
 
-CHUNK_ROWS = 8192
+# With a power of 2, the rows of a (clusters, chunk) table would evict each other from the cache.
+CHUNK_ROWS = 8_000
 
 
 class Site(Protocol):

@@ -9,7 +9,7 @@ from scipy.special import entr
 
 from fairsoft.numerics.balance.constraints import Promise
 from fairsoft.numerics.balance.projection import Dual, Search
-from fairsoft.numerics.balance.tilt import shifted, softmax, tiltable_log_odds
+from fairsoft.numerics.balance.tilt import softmax, tiltable_log_odds, tilted
 from fairsoft.numerics.blocks import CHUNK_ROWS, Blocks, Bools, Floats, map_chunks, sum_chunks
 from fairsoft.numerics.mixture import Family, Mixture, Terms
 from fairsoft.numerics.units import Units
@@ -236,13 +236,15 @@ def _expect_balanced(
         return tiltable_log_odds(log_joint, family.covariance)
 
     log_odds = np.hstack(map_chunks(tiltable, len(units), size))
-    best, search = dual.solve(
-        lambda _, rows: log_odds[:, rows], search, STEP_TOLERANCE, STEP_PASSES
-    )
+    part = cache(lambda start, stop: np.ascontiguousarray(log_odds[:, start:stop]))
+
+    def odds(_: Units, rows: slice) -> Floats:
+        return part(rows.start, rows.stop)
+
+    best, search = dual.solve(odds, search, STEP_TOLERANCE, STEP_PASSES)
 
     def visit(rows: slice) -> tuple[Floats]:
-        tilted = shifted(log_odds[:, rows], best.offsets, units.cells[rows], units.composition)
-        table, _ = softmax(tilted)
+        table, _ = tilted(odds(units, rows), best.offsets, units.cells[rows], units.composition)
         table *= units.weights[rows]
         return (family.moments(terms(rows.start, rows.stop), table, mixture),)
 

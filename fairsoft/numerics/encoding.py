@@ -318,8 +318,8 @@ class Scatter:
         if missing.any():
             mass, points = table @ ~missing, np.where(missing, 0, points)
         else:
-            mass = table.sum(axis=1, keepdims=True).repeat(points.shape[1], axis=1)
-        return cls(mass, table @ points, table.sum(axis=0) @ points**2)
+            mass = (table @ np.ones(len(points)))[:, None].repeat(points.shape[1], axis=1)
+        return cls(mass, table @ points, np.ones(len(table)) @ table @ points**2)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(

@@ -1,9 +1,10 @@
-"""How kernels are compiled, and the two special functions that dominate their time.
+"""How kernels are compiled, and the special functions that dominate their time.
 
-The C library's `exp` and `erfc` take one number at a time. These are plain polynomials, so the
-compiler turns the loops that call them into vector instructions.
+The C library's `exp`, `log` and `erfc` take one number at a time. These are plain polynomials, so
+the compiler turns the loops that call them into vector instructions.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
@@ -25,6 +26,10 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz"},
 }
+
+
+# Kernels that pass over a table several times take this many units at once, to stay in cache.
+TILE = 256
 
 
 def kernel(function: Function, **options: Any) -> Function:
@@ -73,6 +78,20 @@ def decay(x: float) -> float:
     for _ in range(_EXP_SQUARINGS):
         value *= value
     return value if x > _EXP_CUTOFF else 0.0
+
+
+_ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
+_ATANH_SERIES = ((1 / 15, 1 / 13, 1 / 11, 1 / 9), (1 / 7, 1 / 5, 1 / 3, 1.0))
+
+
+@inlined
+def logarithm(x: float) -> float:
+    """log(x) for x > 0, to 1e-13: a float's exponent, and the series of atanh for the rest."""
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    rest = np.int64(bits - (exponent << 52)).view(np.float64)
+    ratio = (rest - 1) / (rest + 1)
+    return float(exponent * math.log(2) + 2 * ratio * _polynomial(_ATANH_SERIES, ratio * ratio))
 
 
 # (x + c) erfcx(x) is smooth and nearly flat in (x - c) / (x + c), which maps x >= 0 to [-1, 1).

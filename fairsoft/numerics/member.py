@@ -384,7 +384,7 @@ def score(placements: Blocks[Placement], blocks: Blocks[Units]) -> tuple[Scores,
         mixture, points, weights = placement.mixture, records.points[rows], records.weights[rows]
         table, deciding, log_joint = placement.place(records, rows)
         weighted = table * weights
-        cost = float(np.vdot(weighted, mixture.mahalanobis(deciding, log_joint)))
+        cost = mixture.cost(deciding, log_joint, weighted)
         if placement.fairlets:
             log_joint = mixture.log_joint(points)
         likelihood = objective = float(weights @ softmax(log_joint)[1])

@@ -5,6 +5,7 @@ moments. Each step of EM is therefore a matrix product for a chunk of points. Th
 because points are centred and variances have a floor. What is missing is integrated out.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Self
@@ -14,6 +15,7 @@ import numpy as np
 from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_chunks
 from fairsoft.numerics.encoding import Encoding
 from fairsoft.numerics.gaps import Gaps
+from fairsoft.numerics.kernels import TILE, kernel
 from fairsoft.numerics.units import Units
 from fairsoft.settings import Covariance
 
@@ -27,28 +29,66 @@ SMOOTHING = 1e-3
 class Terms:
     """A chunk of points in the form that a mixture is linear in. What is missing is 0."""
 
-    monomials: Floats  # (monomials, points) 1, then each x_i, then each x_i x_j of `_pairs`
-    slots: Floats  # (points, slots)
+    values: Floats  # (terms, points) 1, each x_i, each x_i x_j of `_pairs`, and each slot
     gaps: Gaps | None
     diagonal: bool
 
     @classmethod
     def of(cls, points: Floats, n_numbers: int, diagonal: bool) -> Self:
-        numbers, slots = points[:, :n_numbers], points[:, n_numbers:]
-        gaps = Gaps.of(numbers)
-        terms = np.empty((n_monomials(n_numbers, diagonal), len(points)))
-        terms[0] = 1
-        columns, products = terms[1 : 1 + n_numbers], terms[1 + n_numbers :]
-        columns[:] = numbers.T
-        if gaps:
-            columns[:, gaps.rows] = gaps.values.T
-        if diagonal:
-            np.square(columns, out=products)
-        else:
-            for i in range(n_numbers):
-                np.multiply(columns[i], columns[i:], out=products[: n_numbers - i])
-                products = products[n_numbers - i :]
-        return cls(terms, np.fmax(slots, 0), gaps, diagonal)
+        n_terms = n_monomials(n_numbers, diagonal) + points.shape[1] - n_numbers
+        points, values = np.ascontiguousarray(points, np.float64), np.empty((n_terms, len(points)))
+        has_gaps = _fill_terms(points, n_numbers, diagonal, values)
+        return cls(values, Gaps.of(points[:, :n_numbers]) if has_gaps else None, diagonal)
+
+
+@kernel
+def _fill_terms(points: Floats, n_numbers: int, diagonal: bool, terms: Floats) -> bool:
+    """Says whether anything is missing."""
+    n_points, width = points.shape
+    n_missing, term = 0, 1 + n_numbers
+    for column in range(width):
+        target = terms[1 + column if column < n_numbers else len(terms) - width + column]
+        for point in range(n_points):
+            target[point] = points[point, column]
+        for point in range(n_points):
+            n_missing += math.isnan(target[point])
+            target[point] = 0.0 if math.isnan(target[point]) else target[point]
+    for point in range(n_points):
+        terms[0, point] = 1
+    for i in range(n_numbers):
+        for j in range(i, i + 1 if diagonal else n_numbers):
+            first, second, target = terms[1 + i], terms[1 + j], terms[term]
+            for point in range(n_points):
+                target[point] = first[point] * second[point]
+            term += 1
+    return n_missing > 0
+
+
+@kernel
+def _log_joint(
+    points: Floats, coefficients: Floats, n_numbers: int, diagonal: bool
+) -> tuple[Floats, bool]:
+    """Tile by tile, so that the terms never leave the cache. Gaps are taken for 0."""
+    result, has_gaps = np.empty((len(coefficients), len(points))), False
+    for start in range(0, len(points), TILE):
+        tile = points[start : start + TILE]
+        terms = np.empty((coefficients.shape[1], len(tile)))
+        has_gaps |= _fill_terms(tile, n_numbers, diagonal, terms)
+        product = np.dot(coefficients, terms)
+        for k in range(len(product)):
+            source, target = product[k], result[k, start : start + TILE]
+            for point in range(len(source)):
+                target[point] = source[point]
+    return result, has_gaps
+
+
+@kernel
+def _summed_roots(peaks: Floats, log_joint: Floats, table: Floats) -> float:
+    total = 0.0
+    for k in range(len(peaks)):
+        for point in range(table.shape[1]):
+            total += table[k, point] * math.sqrt(2 * max(peaks[k] - log_joint[k, point], 0.0))
+    return total
 
 
 @dataclass(frozen=True)
@@ -112,26 +152,28 @@ class Mixture:
 
     def log_joint(self, points: Floats) -> Floats:
         """The logarithm of Eq. 10's numerator, (clusters, points)."""
-        return self.log_joint_of(Terms.of(points, self.n_numbers, self.diagonal))
+        points, coefficients = (
+            np.ascontiguousarray(points, np.float64),
+            self._coefficients[self.diagonal],
+        )
+        log_joint, has_gaps = _log_joint(points, coefficients, self.n_numbers, self.diagonal)
+        if has_gaps and (gaps := Gaps.of(points[:, : self.n_numbers])):
+            log_joint[:, gaps.rows] += np.add(*self._integrals(gaps))
+        return log_joint
 
     def log_joint_of(self, terms: Terms) -> Floats:
-        """The terms may be diagonal only if the mixture is."""
-        constant = self._log_peaks - np.einsum("ki,ki->k", self.slopes, self.means) / 2
-        i, j = _pairs(self.n_numbers, terms.diagonal)
-        quadratic = self.precisions[:, i, j] * np.where(i == j, -0.5, -1.0)
-        log_joint: Floats = np.column_stack([constant, self.slopes, quadratic]) @ terms.monomials
-        if terms.slots.size:
-            log_joint += self.sharpness * np.log(self.probabilities) @ terms.slots.T
+        """The same from terms that are kept. They may be diagonal only if the mixture is."""
+        log_joint: Floats = self._coefficients[terms.diagonal] @ terms.values
         if terms.gaps:
             log_joint[:, terms.gaps.rows] += np.add(*self._integrals(terms.gaps))
         return log_joint
 
-    def mahalanobis(self, points: Floats, log_joint: Floats) -> Floats:
-        """The root of Eq. 11 over what is known, (clusters, points). A level adds -2 log p."""
-        drop = self._log_peaks[:, None] - log_joint
+    def cost(self, points: Floats, log_joint: Floats, table: Floats) -> float:
+        """Eq. 20: the roots of Eq. 11 over what is known, times `table`. A level adds -2 log p."""
         if gaps := Gaps.of(points[:, : self.n_numbers]):
-            drop[:, gaps.rows] += self._integrals(gaps)[1]
-        return np.asarray(np.sqrt(2 * np.maximum(drop, 0)))
+            log_joint = log_joint.copy()
+            log_joint[:, gaps.rows] -= self._integrals(gaps)[1]
+        return _summed_roots(self._log_peaks, log_joint, table)
 
     def completed(self, points: Floats) -> Floats:
         """The points, with what is missing taken from the components that each is likely in."""
@@ -147,6 +189,19 @@ class Mixture:
 
         map_chunks(fill, len(points))
         return filled
+
+    @cached_property
+    def _coefficients(self) -> dict[bool, Floats]:
+        """Of the terms in each component's log-density, by whether they are diagonal."""
+        constant = self._log_peaks - np.einsum("ki,ki->k", self.slopes, self.means) / 2
+        levels = self.sharpness * np.log(self.probabilities)
+
+        def of(i: Ints, j: Ints) -> Floats:
+            quadratic = self.precisions[:, i, j] * np.where(i == j, -0.5, -1.0)
+            parts = constant[:, None], self.slopes, quadratic, levels
+            return np.ascontiguousarray(np.concatenate(parts, axis=1))
+
+        return {form: of(*_pairs(self.n_numbers, form)) for form in {False, self.diagonal}}
 
     @property
     def _variances(self) -> Floats:
@@ -228,14 +283,15 @@ class Family:
         values' expectations under the `mixture` that the table came from, so no mass is absent.
         """
         n_numbers = len(self.floor)
-        sums = table @ terms.monomials.T
+        sums = table @ terms.values.T
         absent: Floats = np.zeros((len(table), n_numbers))
         if terms.gaps and self.diagonal:
             absent = table[:, terms.gaps.rows] @ terms.gaps.missing
         elif terms.gaps and mixture:
             linear, products = terms.gaps.moments(mixture.precisions, mixture.slopes, table)
-            sums[:, 1:] += np.hstack([linear, products[:, *_pairs(n_numbers, False)]])
-        return np.hstack([sums, table @ terms.slots, absent])
+            expected = np.hstack([linear, products[:, *_pairs(n_numbers, False)]])
+            sums[:, 1 : 1 + expected.shape[1]] += expected
+        return np.hstack([sums, absent])
 
     def maximise(self, moments: Floats) -> Mixture:
         """EM's maximisation step."""

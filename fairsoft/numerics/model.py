@@ -14,6 +14,7 @@ from fairsoft.numerics.balance.rounding import balanced_labels
 from fairsoft.numerics.balance.tilt import entropy
 from fairsoft.numerics.blocks import Blocks, Floats, Ints, serial_blas, sum_chunks
 from fairsoft.numerics.encoding import Encoding, Scatter
+from fairsoft.numerics.kernels import kernel
 from fairsoft.numerics.member import Batch, Fit, Member, Problem, Scores
 from fairsoft.numerics.segmentation import Segmentation, best_order, numbered_names
 from fairsoft.numerics.units import Units
@@ -138,25 +139,55 @@ def average(
 def _averaged(
     orders: Ints, dtype: DTypeLike, records: Units, places: Ints, *placements: Placement
 ) -> tuple[Segmentation, tuple[Any, ...]]:
+    orders = np.ascontiguousarray(orders, np.int64)
     responsibilities: Floats = np.empty((len(records), orders.shape[1]), dtype=dtype)
     uncertainty: Floats = np.empty(len(records), dtype=dtype)
     labels: Ints = np.empty(len(records), dtype=np.int32)
 
     def visit(rows: slice) -> tuple[Floats, Scatter]:
-        tables = [
-            p.table(records, rows)[order] for p, order in zip(placements, orders, strict=True)
-        ]
-        mean = sum(tables[1:], start=tables[0]) / len(tables)
-        own = places[rows]
-        responsibilities[own], uncertainty[own] = mean.T, entropy(mean)
-        labels[own] = mean.argmax(axis=0)
-        weights = records.weights[rows]
-        shared = np.array([np.minimum(table, mean).sum(axis=0) @ weights for table in tables])
-        return shared, Scatter.of(records.points[rows], mean * weights)
+        mean, tables = np.zeros((orders.shape[1], rows.stop - rows.start)), []
+        for placement, order in zip(placements, orders, strict=True):
+            tables.append(placement.table(records, rows))
+            _add(mean, tables[-1], order, 1 / len(orders))
+        _put(mean, places[rows], responsibilities, labels)
+        uncertainty[places[rows]], weights = entropy(mean), records.weights[rows]
+        shared = [_shared(mean, *own, weights) for own in zip(tables, orders, strict=True)]
+        mean *= weights
+        return np.array(shared), Scatter.of(records.points[rows], mean)
 
     sums = sum_chunks(visit, len(records))
     names = numbered_names(orders.shape[1])
     return Segmentation(names, responsibilities, labels, uncertainty), sums
+
+
+@kernel
+def _add(mean: Floats, table: Floats, order: Ints, share: float) -> None:
+    for k in range(len(mean)):
+        source, target = table[order[k]], mean[k]
+        for i in range(len(source)):
+            target[i] += share * source[i]
+
+
+@kernel
+def _put(mean: Floats, places: Ints, responsibilities: Floats, labels: Ints) -> None:
+    """Each record's row and its likeliest cluster, where the record stood."""
+    for i in range(len(places)):
+        label, highest = 0, -1.0
+        for k in range(len(mean)):
+            responsibilities[places[i], k] = mean[k, i]
+            label, highest = k if mean[k, i] > highest else label, max(highest, mean[k, i])
+        labels[places[i]] = label
+
+
+@kernel
+def _shared(mean: Floats, table: Floats, order: Ints, weights: Floats) -> float:
+    """The weighted probability that a member's table has in common with the mean."""
+    total = 0.0
+    for k in range(len(mean)):
+        own, common = table[order[k]], mean[k]
+        for i in range(len(own)):
+            total += weights[i] * min(own[i], common[i])
+    return total
 
 
 def _overlaps(placements: Sequence[Blocks[Placement]], batch: Batch) -> Floats:

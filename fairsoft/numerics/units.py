@@ -13,6 +13,7 @@ from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CELLS
 from fairsoft.numerics.blocks import Blocks, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN, Attribute, combinations
+from fairsoft.numerics.kernels import inlined, kernel
 
 # A sample holds about this many units of every group that has them.
 SAMPLE_PER_GROUP = 2_000
@@ -74,10 +75,9 @@ class Units:
 
     def group_masses(self, table: Floats, rows: slice) -> Floats:
         """From the rows' (clusters, rows) responsibilities to (groups, clusters)."""
-        cells = self.cells[rows]
-        starts = np.flatnonzero(np.diff(cells, prepend=-1))
-        by_cell = np.add.reduceat(table * self.weights[rows], starts, axis=1)
-        return np.asarray(self.composition[cells[starts]].T @ by_cell.T)
+        shares = self.composition
+        by_cell = shares.indptr, shares.indices, shares.data, shares.shape[1]
+        return _group_masses(table, self.weights[rows], self.cells[rows], *by_cell)
 
     def take(self, rows: Ints, weights: Floats) -> Self:
         """The `rows` must be in order. Only their cells are kept."""
@@ -101,10 +101,14 @@ class Units:
         """About `size` units that stand for all. Far ones are favoured: a few may be a cluster."""
         if len(self) <= size:
             return self
-        far = self.weights * np.nansum(self.points**2, axis=1)
+        far = self._far
         return self._drawn(
             size * (self.weights / self.weights.sum() + far / (far.sum() or 1)) / 2, rng
         )
+
+    @cached_property
+    def _far(self) -> Floats:
+        return np.asarray(self.weights * np.nansum(self.points**2, axis=1))
 
     def _drawn(self, chances: Floats, rng: np.random.Generator) -> Self:
         rows = np.flatnonzero(rng.random(len(self)) < chances)
@@ -139,6 +143,38 @@ def sample_of(units: Blocks[Units], size: int, rng: np.random.Generator) -> Unit
     points = np.concatenate([part.points for part in parts])
     weights = np.concatenate([part.weights for part in parts])
     return Units(points[order], weights[order], cells[order].astype(np.int32), csr_array(distinct))
+
+
+@kernel
+def _group_masses(
+    table: Floats,
+    weights: Floats,
+    cells: Ints,
+    cell_starts: Ints,
+    cell_groups: Ints,
+    cell_shares: Floats,
+    n_groups: int,
+) -> Floats:
+    mass, start = np.zeros((n_groups, len(table))), 0
+    while start < len(cells):
+        cell, stop = cells[start], run_end(cells, start)
+        for k in range(len(table)):
+            own, weight, total = table[k, start:stop], weights[start:stop], 0.0
+            for i in range(len(own)):
+                total += own[i] * weight[i]
+            for p in range(cell_starts[cell], cell_starts[cell + 1]):
+                mass[cell_groups[p], k] += cell_shares[p] * total
+        start = stop
+    return mass
+
+
+@inlined
+def run_end(cells: Ints, start: int) -> int:
+    """Units are sorted by cell, so a chunk has few runs of one cell."""
+    stop = start + 1
+    while stop < len(cells) and cells[stop] == cells[start]:
+        stop += 1
+    return stop
 
 
 def record_cells(attributes: Sequence[Attribute], n_records: int) -> tuple[Ints, csr_array]:

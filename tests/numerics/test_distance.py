@@ -11,7 +11,7 @@ from fairsoft.numerics.fairlets.distance import (
     parallel_distance_matrix,
 )
 from fairsoft.numerics.fairlets.rough import RoughMetric, rough_distances
-from fairsoft.numerics.kernels import decay, erfcx
+from fairsoft.numerics.kernels import decay, erfcx, logarithm
 from fairsoft.numerics.mixture import Mixture
 from tests.generated import generators, random_mixture
 
@@ -101,4 +101,6 @@ def test_polynomial_special_functions_match_the_library():
     exponents, arguments = np.linspace(-63.9, 0, 2000), np.r_[0, np.logspace(-6, 9, 2000)]
     np.testing.assert_allclose([decay(x) for x in exponents], np.exp(exponents), rtol=1e-12)
     np.testing.assert_allclose([erfcx(x) for x in arguments], special.erfcx(arguments), rtol=1e-12)
-    assert decay(-1e9) == 0
+    positives = np.r_[np.logspace(-300, 300, 999), np.linspace(0.5, 2, 1000)]
+    np.testing.assert_allclose([logarithm(x) for x in positives], np.log(positives), rtol=1e-12)
+    assert decay(-1e9) == logarithm(1.0) == 0

@@ -19,9 +19,9 @@ from fairsoft.numerics.balance.constraints import MARGIN, MASS_FLOOR, Constraint
 from fairsoft.numerics.balance.tilt import (
     Tilt,
     mass_derivatives,
-    shifted,
     softmax,
     tiltable_log_odds,
+    tilted,
 )
 from fairsoft.numerics.blocks import CHUNK_ROWS, Blocks, Bools, Floats, sum_chunks
 from fairsoft.numerics.mixture import Mixture
@@ -147,7 +147,7 @@ class Dual:
                 units.cells[rows],
                 units.composition,
             )
-            table, log_totals = softmax(shifted(log_odds(units, rows), offsets, cells, composition))
+            table, log_totals = tilted(log_odds(units, rows), offsets, cells, composition)
             return float(weights @ log_totals), *mass_derivatives(
                 table, weights, cells, composition
             )

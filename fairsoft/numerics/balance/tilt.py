@@ -10,7 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fairsoft.numerics.blocks import Floats, Ints
-from fairsoft.numerics.kernels import decay, inlined, kernel
+from fairsoft.numerics.kernels import TILE, decay, kernel, logarithm
+from fairsoft.numerics.units import run_end
 from fairsoft.settings import Covariance
 
 # Log-odds further than this below a unit's best are compressed before a projection.
@@ -26,7 +27,7 @@ class Tilt:
     nearest: bool  # whether the search for the offsets converged
 
     def apply(self, log_odds: Floats, cells: Ints, composition: csr_array) -> Floats:
-        table, _ = softmax(shifted(log_odds, self.offsets, cells, composition))
+        table, _ = tilted(log_odds, self.offsets, cells, composition)
         if self.blend.any():
             return np.asarray((1 - self.blend.sum()) * table + self.blend[:, None])
         return table
@@ -38,85 +39,105 @@ def tiltable_log_odds(log_joint: Floats, covariance: Covariance) -> Floats:
     Compressing keeps their order. A flat floor would not, and EM would cycle between spreading
     a component over far records and shrinking it again. k-means is never singular.
     """
-    return log_joint if covariance == "kmeans" else _compressed(log_joint, log_joint.max(axis=0))
+    return log_joint if covariance == "kmeans" else _compressed(log_joint)
 
 
 @kernel
-def _compressed(log_odds: Floats, best: Floats) -> Floats:
-    result = np.empty(log_odds.shape)
-    for k in range(len(log_odds)):
-        for i in range(len(best)):
-            depth = (best[i] - log_odds[k, i]) * (1 / PLAIN_DEPTH)
-            # The fourth root, joined smoothly to the identity at depth 1.
-            deep = best[i] - PLAIN_DEPTH * (4 * math.sqrt(math.sqrt(depth)) - 3)
-            result[k, i] = deep if depth > 1 else log_odds[k, i]
+def _compressed(log_odds: Floats) -> Floats:
+    result, best = np.empty(log_odds.shape), np.empty(TILE)
+    for start in range(0, log_odds.shape[1], TILE):
+        _highest(log_odds, start, start + TILE, best)
+        for k in range(len(log_odds)):
+            source, target = log_odds[k, start : start + TILE], result[k, start : start + TILE]
+            for i in range(len(source)):
+                depth = (best[i] - source[i]) * (1 / PLAIN_DEPTH)
+                # The fourth root, joined smoothly to the identity at depth 1.
+                root = math.sqrt(math.sqrt(np.float32(min(depth, 1e38))))
+                target[i] = best[i] - PLAIN_DEPTH * (4 * root - 3) if depth > 1 else source[i]
     return result
 
 
-def shifted(log_odds: Floats, offsets: Floats, cells: Ints, composition: csr_array) -> Floats:
+def tilted(
+    log_odds: Floats, offsets: Floats, cells: Ints, composition: csr_array
+) -> tuple[Floats, Floats]:
+    """The `softmax` of log-odds to which each unit's groups' offsets are added."""
     starts, groups = composition.indptr, composition.indices
-    return _shifted(log_odds, offsets, cells, starts, groups, composition.data)
+    return _tilted(log_odds, offsets, cells, starts, groups, composition.data)
 
 
 @kernel
-def _shifted(
+def _tilted(
     log_odds: Floats,
     offsets: Floats,
     cells: Ints,
     cell_starts: Ints,
     cell_groups: Ints,
     cell_shares: Floats,
-) -> Floats:
-    result, start = np.empty(log_odds.shape), 0
-    while start < len(cells):
-        stop = _run_end(cells, start)
+) -> tuple[Floats, Floats]:
+    table, log_totals = np.empty(log_odds.shape), np.empty(len(cells))
+    for start in range(0, len(cells), TILE):
+        stop = min(start + TILE, len(cells))
+        is_one_cell = run_end(cells[:stop], start) == stop
         for k in range(len(log_odds)):
-            offset = 0.0
-            for p in range(cell_starts[cells[start]], cell_starts[cells[start] + 1]):
-                offset += cell_shares[p] * offsets[cell_groups[p], k]
-            source, target = log_odds[k, start:stop], result[k, start:stop]
+            source, target = log_odds[k, start:stop], table[k, start:stop]
+            for i in range(1 if is_one_cell else len(source)):
+                target[i], cell = 0, cells[start + i]
+                for p in range(cell_starts[cell], cell_starts[cell + 1]):
+                    target[i] += cell_shares[p] * offsets[cell_groups[p], k]
+            first = target[0]
             for i in range(len(source)):
-                target[i] = source[i] + offset
-        start = stop
-    return result
-
-
-@inlined
-def _run_end(cells: Ints, start: int) -> int:
-    """Units are sorted by cell, so a chunk has few runs of one cell."""
-    stop = start + 1
-    while stop < len(cells) and cells[stop] == cells[start]:
-        stop += 1
-    return stop
+                target[i] = source[i] + (first if is_one_cell else target[i])
+        _normalise(table, start, stop, table, log_totals)
+    return table, log_totals
 
 
 @kernel
 def softmax(log_odds: Floats) -> tuple[Floats, Floats]:
     """Eq. 10, and the logarithm of each unit's denominator."""
-    n_clusters, n_units = log_odds.shape
-    table = np.empty((n_clusters, n_units))
-    top, total = np.full(n_units, -np.inf), np.zeros(n_units)
-    for k in range(n_clusters):
-        for i in range(n_units):
-            top[i] = max(top[i], log_odds[k, i])
-    for k in range(n_clusters):
-        for i in range(n_units):
-            table[k, i] = decay(log_odds[k, i] - top[i])
-            total[i] += table[k, i]
-    for i in range(n_units):
-        top[i] += np.log(total[i])
+    table, log_totals = np.empty(log_odds.shape), np.empty(log_odds.shape[1])
+    for start in range(0, len(log_totals), TILE):
+        _normalise(log_odds, start, start + TILE, table, log_totals)
+    return table, log_totals
+
+
+@kernel
+def _normalise(log_odds: Floats, start: int, stop: int, table: Floats, log_totals: Floats) -> None:
+    """Fill in a tile of `softmax`'s results. `table` may be `log_odds`."""
+    top = log_totals[start:stop]
+    _highest(log_odds, start, stop, top)
+    powers, total = np.empty((len(table), len(top))), np.zeros(len(top))
+    for k in range(len(table)):
+        source, target = log_odds[k, start:stop], powers[k]
+        for i in range(len(top)):
+            target[i] = decay(source[i] - top[i])
+            total[i] += target[i]
+    for i in range(len(top)):
+        top[i] += logarithm(total[i])
         total[i] = 1 / total[i]
-    for k in range(n_clusters):
-        for i in range(n_units):
-            table[k, i] *= total[i]
-    return table, top
+    for k in range(len(table)):
+        source, target = powers[k], table[k, start:stop]
+        for i in range(len(top)):
+            target[i] = source[i] * total[i]
 
 
+@kernel
+def _highest(log_odds: Floats, start: int, stop: int, top: Floats) -> None:
+    for i in range(len(top)):
+        top[i] = -np.inf
+    for k in range(len(log_odds)):
+        source = log_odds[k, start:stop]
+        for i in range(len(source)):
+            top[i] = source[i] if source[i] > top[i] else top[i]
+
+
+@kernel
 def entropy(table: Floats) -> Floats:
     """Of each unit's responsibilities, in nats."""
-    # NumPy's logarithm is vectorised in single precision only, and 1e-7 is close enough.
-    logs = np.log(np.maximum(table, 1e-30), dtype=np.float32)
-    return np.asarray(np.abs((table * logs).sum(axis=0)))
+    entropies = np.zeros(table.shape[1])
+    for k in range(len(table)):
+        for i in range(len(entropies)):
+            entropies[i] += table[k, i] * abs(logarithm(table[k, i] + 1e-300))
+    return entropies
 
 
 def mass_derivatives(
@@ -148,7 +169,7 @@ def _derivatives(
     block = covariance.reshape(-1)
     start = 0
     while start < n_units:
-        cell, stop = cells[start], _run_end(cells, start)
+        cell, stop = cells[start], run_end(cells, start)
         _cell_moments(table, weights, start, stop, cell_mass, covariance)
         entries = range(cell_starts[cell], cell_starts[cell + 1])
         for p in entries:

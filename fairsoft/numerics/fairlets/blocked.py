@@ -6,12 +6,11 @@ raise the cost.
 
 import logging
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks
-from fairsoft.numerics.fairlets.exact import exact_edges, star_hubs
+from fairsoft.numerics.fairlets.exact import exact_edges, fill_hubs
 from fairsoft.numerics.fairlets.rough import RoughMetric, rough_distances
 from fairsoft.numerics.kernels import inlined, kernel, rough_kernel
 from fairsoft.numerics.mixture import Mixture
@@ -47,10 +46,10 @@ def blocked_hubs(
     # The jitter shares equal points out evenly.
     jitter = rng.random(places.shape, dtype=np.float32) - 0.5
     places += 1e-6 * jitter * (1 + np.abs(places))
-    first = list(_feasible_blocks(places, np.flatnonzero(side), np.flatnonzero(~side), size, width))
+    records = np.arange(len(points), dtype=np.int32)
+    order, first_starts = _first_blocks(places, (records[side], records[~side]), size, width)
 
     # In this order, records that meet in a block are mostly near in memory too.
-    order = np.concatenate(first)
     places, side, hubs = places[order], side[order], np.empty(len(points), dtype=np.int32)
 
     def solve(records: Ints, starts: Ints) -> None:
@@ -59,7 +58,7 @@ def blocked_hubs(
 
         map_chunks(solve_some, len(starts) - 1, BLOCKS_PER_TASK)
 
-    solve(np.arange(len(points), dtype=np.int32), np.cumsum([0, *map(len, first)]))
+    solve(records, first_starts)
     for done in range(passes):
         if len(points) >= PROGRESS_RECORDS:
             log.info("Improving fairlets: pass %d of %d", done + 1, passes)
@@ -82,14 +81,16 @@ def _solve(
     """Fill in `hubs` for the blocks of `records` that begin at `starts`."""
     for block in range(len(starts) - 1):
         own = records[starts[block] : starts[block + 1]]
-        fewer, more = np.flatnonzero(side[own]), np.flatnonzero(~side[own])
+        parted, n_first = np.empty(len(own), np.int32), 0
+        for position, record in enumerate(own):
+            parted[n_first if side[record] else len(own) - 1 - position + n_first] = record
+            n_first += side[record]
+        fewer, more = parted[:n_first], parted[n_first:]
         if len(fewer) > len(more):
             fewer, more = more, fewer
-        costs = rough_distances(metric, points, own[more], own[fewer])
+        costs = rough_distances(metric, points, more, fewer)
         _steepen(costs.ravel())
-        edges = exact_edges(costs, min(size, len(more)))
-        for record, hub in enumerate(star_hubs(more[edges[:, 0]], fewer[edges[:, 1]], len(own))):
-            hubs[own[record]] = own[hub]
+        fill_hubs(exact_edges(costs, min(size, len(more))), more, fewer, hubs)
 
 
 @rough_kernel
@@ -114,23 +115,58 @@ def default_passes(n_records: int) -> int:
     return max(affordable, needed)
 
 
-def _feasible_blocks(
-    places: Floats, first: Ints, second: Ints, size: int, width: int
-) -> Iterator[Ints]:
-    """Halve the smaller side, and cut the larger as near that place as the ratio allows."""
-    fewer, more = sorted((first, second), key=len)
-    if len(fewer) <= width:
-        yield np.concatenate([fewer, more])
-        return
-    axis = places[fewer[:: 1 + len(fewer) // 256]].var(axis=0).argmax()
-    left, right = len(fewer) // 2, len(fewer) - len(fewer) // 2
-    fewer, values = fewer[places[fewer, axis].argpartition(left)], places[more, axis]
-    least = max(-(-left // size), len(more) - size * right)
-    most = min(size * left, len(more) + right // -size)
-    cut = min(max(int((values < places[fewer[left], axis]).sum()), least), most)
-    more = more[values.argpartition(cut)]
-    yield from _feasible_blocks(places, fewer[:left], more[:cut], size, width)
-    yield from _feasible_blocks(places, fewer[left:], more[cut:], size, width)
+@kernel
+def _first_blocks(
+    places: Floats, sides: tuple[Ints, Ints], size: int, width: int
+) -> tuple[Ints, Ints]:
+    """Halve the smaller side, and cut the larger as near that place as the ratio allows.
+
+    Gives the records block by block, and where each block starts.
+    """
+    records, keys = np.empty(len(places), np.int32), np.empty(len(places), np.float32)
+    pending, starts = [sides], [0]
+    while pending:
+        fewer, more = pending.pop()
+        if len(fewer) > len(more):
+            fewer, more = more, fewer
+        if len(fewer) <= width:
+            starts.append(starts[-1])
+            for own in fewer, more:
+                for record in own:
+                    records[starts[-1]] = record
+                    starts[-1] += 1
+            continue
+        axis, left = _widest(places, fewer), len(fewer) // 2
+        for position in range(len(fewer)):
+            keys[position] = places[fewer[position], axis]
+        _select(keys, fewer, left)
+        middle, cut = np.float32(np.inf), 0
+        for position in range(left, len(fewer)):
+            middle = min(middle, keys[position])
+        for position in range(len(more)):
+            keys[position] = places[more[position], axis]
+            cut += keys[position] < middle
+        right = len(fewer) - left
+        least = max(-(-left // size), len(more) - size * right)
+        cut = min(max(cut, least), size * left, len(more) + right // -size)
+        _select(keys, more, cut)
+        pending.append((fewer[left:], more[cut:]))
+        pending.append((fewer[:left], more[:cut]))
+    return records, np.array(starts)
+
+
+@inlined
+def _widest(places: Floats, records: Ints) -> int:
+    """The axis along which some of the records vary most."""
+    best, most, step = 0, 0.0, 1 + len(records) // 256
+    for axis in range(places.shape[1]):
+        count = total = squares = 0.0
+        for position in range(0, len(records), step):
+            offset = places[records[position], axis] - places[records[0], axis]
+            count, total, squares = count + 1, total + offset, squares + offset * offset
+        if squares - total**2 / count > most:
+            best, most = axis, squares - total**2 / count
+    return best
 
 
 @kernel

@@ -31,32 +31,32 @@ def solve_stars(
     """For each record, the record at the middle of its fairlet."""
     fewer, more = sorted((side.nonzero()[0], (~side).nonzero()[0]), key=len)
     costs = np.ascontiguousarray(distances(metric, points[fewer], points[more]).T)
-    edges = cheapest_edges(costs, min(size, len(more)))
-    return star_hubs(more[edges[:, 0]], fewer[edges[:, 1]], len(points))
+    hubs = np.empty(len(points), dtype=np.int64)
+    fill_hubs(cheapest_edges(costs, min(size, len(more))), more, fewer, hubs)
+    return hubs
 
 
 @kernel
-def star_hubs(starts: Ints, ends: Ints, n_records: int) -> Ints:
-    """An edge whose ends both have another edge can go; in a cheapest set it joins equal points.
+def fill_hubs(edges: Ints, rows: Ints, columns: Ints, hubs: Ints) -> None:
+    """For the records `rows` and `columns`, between which the `edges` run.
 
+    An edge whose ends both have another edge can go; in a cheapest set it joins equal points.
     Without such edges, every component is a star.
     """
-    degrees = np.zeros(n_records, dtype=np.int64)
-    for edge in range(len(starts)):
-        degrees[starts[edge]] += 1
-        degrees[ends[edge]] += 1
-    kept = []
-    for edge in range(len(starts)):
-        a, b = starts[edge], ends[edge]
-        if degrees[a] > 1 and degrees[b] > 1:
-            degrees[a] -= 1
-            degrees[b] -= 1
-        else:
-            kept.append((a, b))
-    hubs = np.empty(n_records, dtype=np.int64)
-    for a, b in kept:
-        hubs[a] = hubs[b] = a if degrees[a] > 1 else b
-    return hubs
+    of_row, of_column = np.zeros(len(rows), np.int64), np.zeros(len(columns), np.int64)
+    is_kept = np.ones(len(edges), np.int64)
+    for edge in range(len(edges)):
+        of_row[edges[edge, 0]] += 1
+        of_column[edges[edge, 1]] += 1
+    for edge in range(len(edges)):
+        if of_row[edges[edge, 0]] > 1 and of_column[edges[edge, 1]] > 1:
+            of_row[edges[edge, 0]] -= 1
+            of_column[edges[edge, 1]] -= 1
+            is_kept[edge] = 0
+    for edge in range(len(edges)):
+        if is_kept[edge]:
+            row, column = rows[edges[edge, 0]], columns[edges[edge, 1]]
+            hubs[row] = hubs[column] = row if of_row[edges[edge, 0]] > 1 else column
 
 
 def flow_edges(costs: Floats, size: int) -> Ints:
