@@ -204,8 +204,8 @@ def _encoded(column: Any, name_of: Callable[[Any], str] = str) -> tuple[tuple[st
     values = column.to_list() if hasattr(column, "to_list") else np.asarray(column, object).tolist()
     known = {value: name_of(value) for value in set(values) if not _is_missing(value)}
     positions = {name: position for position, name in enumerate(sorted(set(known.values())))}
-    codes = {value: positions[name] for value, name in known.items()}
-    return tuple(positions), np.fromiter(map(codes.get, values, repeat(UNKNOWN)), np.int32)
+    code_of = {value: positions[name] for value, name in known.items()}
+    return tuple(positions), np.fromiter(map(code_of.get, values, repeat(UNKNOWN)), np.int32)
 
 
 def _is_missing(value: Any) -> bool:

@@ -84,7 +84,8 @@ def test_fairlets_are_valid_and_keep_appendix_as_bound(rng, method, extra_size, 
 def test_500_records_with_12_distinct_points(method):
     rng = np.random.default_rng(0)
     features, side = rng.normal(size=(12, 2))[rng.integers(12, size=500)], rng.random(500) < 0.4
-    model = FairSoftClustering(3, n_runs=1, **method).fit(features, sensitive_features=side)
+    model = FairSoftClustering(3, n_runs=1, min_balance=0, **method)
+    model.fit(features, sensitive_features=side)
     assert_valid(model.fairlets_[0], side, 2)
 
 
