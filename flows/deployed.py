@@ -32,6 +32,7 @@ from fairsoft.audit.run import Attempt, Outcome, Request
 from fairsoft.config import DEFAULT_PATH, Audit, Config, load_config
 from fairsoft.errors import InputError, explain, refusal
 from fairsoft.limits import MAX_CLUSTERS
+from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE, Wish
 from fairsoft.settings import FairletMethod, Settings
 
 from . import PREFECT_DEFAULTS
@@ -51,6 +52,7 @@ from .audit import (
 )
 from .ending import INTERRUPTED, is_stored
 from .notify import alert, headline
+from .propose import PROPOSAL_FLOW, NoGoodScorecard, broken, carry_out_proposal
 from .server import QUIET
 
 logger = logging.getLogger(__name__)
@@ -58,6 +60,7 @@ logger = logging.getLogger(__name__)
 CONFIG_VARIABLE = "FAIRSOFT_CONFIG"
 CONFIG_SCHEDULE = "config"  # the slug of the one schedule that the config owns
 NO_CONFIG = "no-config"  # in a journal: why the run could not use the config
+PROPOSING = " (propose)"  # follows the audit's name in that of its second deployment
 LOOK_BACK = 10  # flow runs
 SETTING_OF_FIELD = {
     "clusters": "n_clusters",
@@ -124,7 +127,7 @@ _deployable = flow(
 def _is_news(record: logging.LogRecord) -> bool:
     """A verdict of fail and an unknown field have their messages, and need no traceback."""
     error = record.exc_info and record.exc_info[1]
-    return not isinstance(error, Unsuccessful | SignatureMismatchError)
+    return not isinstance(error, Unsuccessful | NoGoodScorecard | SignatureMismatchError)
 
 
 logging.getLogger("prefect.flow_runs").addFilter(_is_news)
@@ -150,14 +153,43 @@ def without_model(*, date: Day = "", trial: Trial = False) -> State[Outcome]:
     return _run()
 
 
-def _run() -> State[Outcome]:
-    """The form is read from the flow run, as it must be once that run's process is gone."""
+@flow(name=PROPOSAL_FLOW, persist_result=False, retries=0)
+def propose(
+    *,
+    name: Annotated[str, Field(description="What to store the scorecard as. Never overwritten.")],
+    fresh: Annotated[bool, Field(description="Make new segments, not a repair.")] = False,
+    max_size_change: Annotated[
+        float, Field(description="How far a repair may grow or shrink a segment.", gt=0, le=1)
+    ] = MAX_SIZE_CHANGE,
+    margin: Annotated[
+        float, Field(description="Aim this many standard errors higher.", ge=0, le=10)
+    ] = MARGIN,
+    date: Day = "",
+) -> State[Any]:
+    _take_over_process()
+    audit = _deployment_of(this_run()).name.removesuffix(PROPOSING)
+    try:
+        config, as_of = _load_config(), Form.model_validate({"date": date}).date
+        is_repair = config.audit(audit).existing and not fresh
+    except ValidationError as error:
+        return broken(refusal("The form", explain(error, Form)))
+    except InputError as error:
+        return broken(error)
+    limit = max_size_change if is_repair else None
+    return carry_out_proposal(config, Wish(audit, name.strip(), fresh, limit, margin, as_of))
+
+
+def _take_over_process() -> None:
     # The process is this run's alone. Ctrl-C reaches the serving one too, which cancels the run.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     progress = logging.getLogger("fairsoft")
     progress.setLevel(logging.INFO)
     progress.addHandler(logging.StreamHandler())
 
+
+def _run() -> State[Outcome]:
+    """The form is read from the flow run, as it must be once that run's process is gone."""
+    _take_over_process()
     run = this_run()
     try:
         config = _load_config()
@@ -310,7 +342,39 @@ def register(
             ids.append(cast(UUID, apply(deployment)))
             if not earlier:
                 _set_schedule(ids[-1], schedules[deployment.name])
+    _register_proposals(config, config_path, apply)
     return ids
+
+
+def _register_proposals(
+    config: Config, config_path: Path, apply: Callable[[RunnerDeployment], object]
+) -> None:
+    names = [
+        name + PROPOSING
+        for name, audit in config.audits.items()
+        if audit.feature_names and not audit.estimated
+    ]
+    with get_client(sync_client=True) as client:
+        for found in proposal_deployments(config_path):
+            if found.name not in names:
+                client.delete_deployment(found.id)
+    for name in names:
+        apply(
+            RunnerDeployment.from_flow(
+                propose,
+                name,
+                description=_description(config_path),
+                paused=False,
+                entrypoint_type=EntrypointType.MODULE_PATH,
+            )
+        )
+
+
+def proposal_deployments(config_path: Path) -> list[DeploymentResponse]:
+    proposals = FlowFilter(name=FlowFilterName(any_=[PROPOSAL_FLOW]))
+    with get_client(sync_client=True) as client:
+        found = client.read_deployments(flow_filter=proposals)
+    return [each for each in found if each.description == _description(config_path)]
 
 
 def _set_schedule(deployment_id: UUID, wanted: CronSchedule | None) -> None:

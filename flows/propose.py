@@ -1,30 +1,78 @@
 """Proposing a scorecard as a flow: a task each to read, fit, test and store."""
 
+import logging
 from pathlib import Path
+from typing import Any, cast
 
-from prefect import flow
-from prefect.runtime import flow_run as this_run
+from prefect import flow, get_client
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.client.schemas.objects import State, StateType
+from prefect.runtime import flow_run
 
-from fairsoft.config import load_config
-from fairsoft.scorecard.proposal import Wish, propose
-from fairsoft.scorecard.stored import Proposal
+from fairsoft.config import Config, load_config
+from fairsoft.errors import FairsoftError
+from fairsoft.scorecard import Wish
 
-from .server import any_server
+from .audit import BROKEN, this_run
+from .server import IS_TEMPORARY, any_server
 from .tasks import run_task
+
+logger = logging.getLogger(__name__)
+
+PROPOSAL_FLOW = "fairsoft-propose"
+
+
+class NoGoodScorecard(FairsoftError):
+    """The result of a state that is not Completed, which Prefect requires to be an exception."""
+
+
+def carry_out_proposal(config: Config, wish: Wish) -> State[Any]:
+    """The body of a flow. As for an audit, red is a finding, and orange a run that gave none."""
+    from fairsoft.scorecard import digest
+    from fairsoft.scorecard.proposal import propose
+
+    try:
+        made = propose(config, wish, run_task, str(this_run().id))
+    except FairsoftError as error:
+        return broken(error)
+    if not IS_TEMPORARY.get():
+        _attach(digest.markdown(made))
+    message = f"{digest.headline(made)} {digest.price(made)}"
+    if made.exit_status:
+        result = NoGoodScorecard(message)
+        return State(type=StateType.FAILED, name="FallsShort", message=message, data=result)
+    return State(type=StateType.COMPLETED, name="Meets", message=message)
+
+
+def broken(error: FairsoftError) -> State[Any]:
+    result = NoGoodScorecard(str(error))
+    return State(type=StateType.CRASHED, name=BROKEN, message=str(error), data=result)
+
+
+def _attach(summary: str) -> None:
+    """The scorecard is stored by now, so nothing that goes wrong here may fail it."""
+    artifact = ArtifactCreate(type="markdown", data=summary, flow_run_id=this_run().id)
+    try:
+        with get_client(sync_client=True) as client:
+            client.create_artifact(artifact)
+    except Exception as error:
+        logger.warning("The scorecard is stored, but Prefect lacks its summary. %s", error)
 
 
 @flow(
-    name="fairsoft-propose",
-    flow_run_name=lambda: this_run.parameters["wish"].name,
+    name=PROPOSAL_FLOW,
+    flow_run_name=lambda: flow_run.parameters["wish"].name,
     persist_result=False,
     retries=0,
 )
-def propose_flow(config_path: Path, wish: Wish) -> Proposal:
+def propose_flow(config_path: Path, wish: Wish) -> State[Any]:
     """Propose one scorecard. Parameters are stored, so the config is given by its path."""
-    return propose(load_config(config_path), wish, run_task, this_run.id)
+    return carry_out_proposal(load_config(config_path), wish)
 
 
-def launch_proposal(config_path: Path, wish: Wish) -> Proposal:
-    """What `fairsoft propose` calls."""
+def launch_proposal(config_path: Path, wish: Wish) -> None:
+    """What `fairsoft propose` calls. Unless it raises, the scorecard is stored."""
     with any_server():
-        return propose_flow(config_path.resolve(), wish)
+        state = cast(State[Any], propose_flow(config_path.resolve(), wish, return_state=True))
+        if state.name not in ("Meets", "FallsShort"):
+            raise FairsoftError(state.message)

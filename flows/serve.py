@@ -21,7 +21,15 @@ from fairsoft.config import load_config
 from fairsoft.errors import InputError
 
 from .audit import force_state, interruption, journal_of
-from .deployed import CONFIG_VARIABLE, NO_CONFIG, deploy_to_pool, end_run, register, runs_in
+from .deployed import (
+    CONFIG_VARIABLE,
+    NO_CONFIG,
+    deploy_to_pool,
+    end_run,
+    proposal_deployments,
+    register,
+    runs_in,
+)
 from .server import Server, existing_api_url, existing_server, own_folder, own_server, start_server
 
 logger = logging.getLogger(__name__)
@@ -136,7 +144,12 @@ class AuditRunner:
     def _end_stranded_runs(self) -> None:
         """After a power cut, Prefect still takes the run of that moment to be under way."""
         state: State[None] = Crashed(message="Its process is gone. Retry repeats it.")
-        for run in runs_in(["PENDING", "RUNNING", "CANCELLING"], self._deployment_ids):
+        under_way = ["PENDING", "RUNNING", "CANCELLING"]
+        for deployment in proposal_deployments(self._config_path):
+            for run in runs_in(under_way, [deployment.id]):
+                with get_client(sync_client=True) as client:
+                    client.set_flow_run_state(run.id, state, force=True)
+        for run in runs_in(under_way, self._deployment_ids):
             # The state comes last, so that a second power cut leaves the run to be found again.
             if end_run(run, interruption(state), self._last_good_config).status == "failed":
                 with get_client(sync_client=True) as client:

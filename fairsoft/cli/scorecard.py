@@ -15,7 +15,7 @@ from fairsoft.cli.options import DEFAULT_PATH, AsOf, ConfigPath
 from fairsoft.cli.terminal import plain, show, table
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
-from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE
+from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE, Wish
 from fairsoft.text import counted
 
 if TYPE_CHECKING:
@@ -69,16 +69,18 @@ def propose(
     Exit status: 0 it meets the thresholds on held-out records, 1 it does not, 2 could not run.
     """
     from fairsoft.scorecard import digest, proposal
+    from fairsoft.scorecard.stored import load
 
     config = load_config(config_path)
-    wish = proposal.Wish(audit, name, fresh, max_size_change, margin, as_of and as_of.date())
+    wish = Wish(audit, name, fresh, max_size_change, margin, as_of and as_of.date())
     proposal.begin(config, wish)  # A mistake is refused before any work starts.
     if output:
         _prepare(output, ".html", ".htm")
     if direct:
         made = proposal.propose(config, wish)
     else:
-        made = pkgutil.resolve_name("fairsoft.flows.propose:launch_proposal")(config_path, wish)
+        pkgutil.resolve_name("fairsoft.flows.propose:launch_proposal")(config_path, wish)
+        made = load(config, name)
 
     if as_json:
         print(json.dumps(digest.outcome(made), indent=2, default=str), flush=True)
@@ -177,8 +179,7 @@ def show_proposal(made: "Proposal", *, brief: bool = False) -> None:
     tables = [digest.test(made), digest.in_the_way(made)]
     for each in tables + ([digest.moves(made)] if brief else list(digest.costs(made))):
         _show_table(each)
-    others = [reason["message"] for reason in digest.findings(made)]
-    if notes := [*others, *filter(None, [digest.advice(made), digest.earlier_tests(made)])]:
+    if notes := digest.notes(made):
         show("", *notes)
 
 

@@ -18,19 +18,19 @@ def summary(report: Report) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     run = report.stored.run
     trial = " (trial)" if run["is_trial"] else ""
-    yield f"# {_plain(run['audit'])}, {run['as_of']}{trial}: {run['verdict'].upper()}"
-    yield _plain(" ".join(report.standing))
+    yield f"# {escaped(run['audit'])}, {run['as_of']}{trial}: {run['verdict'].upper()}"
+    yield escaped(" ".join(report.standing))
     if failure := report.later_failure:
-        yield f"**A later attempt, for {failure['as_of']}, failed.** {_plain(failure['error'])}"
+        yield f"**A later attempt, for {failure['as_of']}, failed.** {escaped(failure['error'])}"
     yield "\n".join(
-        f"- **{reason['severity'].capitalize()}:** {_plain(reason['message'])}"
+        f"- **{reason['severity'].capitalize()}:** {escaped(reason['message'])}"
         for reason in report.reasons + report.notes
     )
     yield "\n".join(_table(report))
     if remedy := report.remedy:
-        yield f"{_plain(remedy.text)} {_plain(remedy.command)}"
+        yield f"{escaped(remedy.text)} {escaped(remedy.command)}"
     if run["changes"]:
-        yield f"Changed since the previous run: {_plain(run['changes'])}."
+        yield f"Changed since the previous run: {escaped(run['changes'])}."
     yield (
         f"Run `{run['run_id']}` audited {counted(run['n_rows'])}. The verdict is that of "
         f"the {report.audited_model} model. It is statistical evidence, not a legal finding."
@@ -38,16 +38,16 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _table(report: Report) -> Iterator[str]:
-    yield _row(["Attribute", "Model", "Balance", "By label", "Impact ratio", "Verdict"])
-    yield _row(["---", "---", "--:", "--:", "--:", "---"])
+    yield table_row(["Attribute", "Model", "Balance", "By label", "Impact ratio", "Verdict"])
+    yield table_row(["---", "---", "--:", "--:", "--:", "---"])
     for row in report.stored.metrics.sort("attribute", maintain_order=True).to_dicts():
         figures = (ratio(row[measure]) for measure in MEASURES)
-        yield _row([_plain(row["attribute"]), row["model"], *figures, row["verdict"]])
+        yield table_row([escaped(row["attribute"]), row["model"], *figures, row["verdict"]])
 
 
-def _row(cells: Iterable[str]) -> str:
+def table_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _plain(text: str) -> str:
+def escaped(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", on_one_line(text))

@@ -1,5 +1,8 @@
 """Segments by points that a database can add up, fair without reading anyone's group."""
 
+from dataclasses import dataclass
+from datetime import date
+
 from fairsoft.config import Audit
 from fairsoft.errors import InputError
 
@@ -7,6 +10,18 @@ from fairsoft.errors import InputError
 MAX_SIZE_CHANGE = 0.25
 # How far above the thresholds a scorecard aims, in standard errors of its test.
 MARGIN = 1.5
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What `propose` is asked for."""
+
+    audit: str
+    name: str
+    fresh: bool = False  # new segments, even if there are existing ones to repair
+    max_size_change: float | None = None
+    margin: float = MARGIN
+    as_of: date | None = None
 
 
 def refuse_estimated(audit: Audit) -> None:

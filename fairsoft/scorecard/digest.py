@@ -41,7 +41,10 @@ def headline(proposal: Proposal) -> str:
         return f'Scorecard "{proposal.name}" meets {limits} on {held}.'
     if header["verdict"] == Verdict.FAIL:
         return f'No scorecard reached the thresholds. The best, "{proposal.name}", fails on {held}.'
-    return f'Scorecard "{proposal.name}" is not shown to meet the thresholds on {held}.'
+    doubt = f'Scorecard "{proposal.name}" is not shown to meet the thresholds on {held}.'
+    if header["verdict_before"] == Verdict.FAIL and header["verdict"] == Verdict.WARN:
+        return f"{doubt} It does turn a fail into a warning."
+    return doubt
 
 
 def price(proposal: Proposal) -> str:
@@ -64,7 +67,7 @@ def price(proposal: Proposal) -> str:
         return f"{moved} Today's labels are within the thresholds already.{why}"
     return (
         f"{moved} To reach the thresholds, even a repair that saw each person's groups would have "
-        f"to move {percent(fewest)}."
+        f"to move at least {percent(fewest)}."
     )
 
 
@@ -137,6 +140,11 @@ def earlier_tests(proposal: Proposal) -> str:
         f"This audit's held-out records have judged {counted(count, 'scorecard')} before. The more "
         "are tried, the likelier it is that one passes by luck: shadow it before you switch."
     )
+
+
+def notes(proposal: Proposal) -> list[str]:
+    messages = [reason["message"] for reason in findings(proposal)]
+    return [*messages, *filter(None, [advice(proposal), earlier_tests(proposal)])]
 
 
 def test(proposal: Proposal) -> Table:
@@ -341,6 +349,20 @@ def trade_off(proposal: Proposal) -> Table:
 def costs(proposal: Proposal) -> Iterator[Table]:
     tables = sizes, moves, moved_by_group, drivers, trade_off
     return (table for each in tables if (table := each(proposal)).rows)
+
+
+def markdown(proposal: Proposal) -> str:
+    from fairsoft.report.markdown import escaped, table_row
+
+    blocks = [f"# {escaped(headline(proposal))}", escaped(price(proposal))]
+    for table in test(proposal), in_the_way(proposal), *costs(proposal):
+        if table.rows:
+            rule = ["---"] * table.n_text + ["--:"] * (len(table.header) - table.n_text)
+            header, *rows = (map(escaped, row) for row in [table.header, *table.rows])
+            lines = "\n".join(map(table_row, [header, rule, *rows]))
+            blocks += [f"## {table.title}", lines, table.note]
+    blocks += map(escaped, [*notes(proposal), CAUTION])
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def outcome(proposal: Proposal) -> Row:

@@ -4,8 +4,7 @@ import logging
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import replace
 from typing import Any
 
 from fairsoft.audit import run as audit_steps
@@ -14,7 +13,7 @@ from fairsoft.audit.verdicts import favourable_clusters
 from fairsoft.config import Audit, Config
 from fairsoft.errors import InputError
 from fairsoft.numerics.segmentation import numbered_names
-from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE, refuse_estimated
+from fairsoft.scorecard import MAX_SIZE_CHANGE, Wish, refuse_estimated
 from fairsoft.scorecard.assessment import Split, assess, demands_of
 from fairsoft.scorecard.fitting import Fit, Training, fresh, repair
 from fairsoft.scorecard.scoring import feature_sources, today_source
@@ -28,16 +27,6 @@ from fairsoft.warehouse.schema import writing
 logger = logging.getLogger(__name__)
 
 NAME = re.compile(r"\w[\w.-]{0,63}")
-
-
-@dataclass(frozen=True)
-class Wish:
-    audit: str
-    name: str
-    fresh: bool = False  # new segments, even if there are existing ones to repair
-    max_size_change: float | None = None
-    margin: float = MARGIN
-    as_of: date | None = None
 
 
 def propose(

@@ -21,8 +21,9 @@ from sklearn.cluster import KMeans
 
 from fairsoft.audit.run import Request, run_audit
 from fairsoft.config import Config
+from fairsoft.scorecard import Wish
 from fairsoft.scorecard.export import as_sql
-from fairsoft.scorecard.proposal import Wish, propose
+from fairsoft.scorecard.proposal import propose
 from tests.public_data import adult_table, bank_table, diabetes_table
 
 FIVE = {"features": ["age", "fnlwgt", "education_num", "capital_gain", "hours_per_week"]}

@@ -109,3 +109,22 @@ def test_a_run_beside_serve_works_and_a_second_serve_is_refused(served):
     assert project.fairsoft("run", "people", "--trial", PREFECT_API_URL=None).status == 0
     second = project.fairsoft("serve", "--port", 0)
     assert (second.status, "is being served already" in second.err) == (2, True)
+
+
+def test_a_scorecard_is_proposed_from_the_form(served, page):
+    project, api = served
+    assert "late (propose)" not in api.deployments()  # It has no features.
+    open_form(page, api, "people (propose)")
+    page.get_by_role("textbox", name="name", exact=True).last.fill("spring")
+    page.get_by_role("spinbutton", name="max_size_change").fill("0.1")
+    run = submit(page)
+    assert api.ended(run) == "FallsShort"  # 157 held-out records show too little.
+    stored = project.query(
+        "select scorecard, max_size_change, flow_run_id from fairsoft.scorecards"
+    )
+    assert stored.rows() == [("spring", 0.1, run)]
+    assert "not shown to meet the thresholds" in api.of_run("artifacts", run)[0]["data"]
+
+    again = api.submit("people (propose)", name="spring")
+    assert api.ended(again) == "Broken"
+    assert "never changed" in api.state(again)["message"]

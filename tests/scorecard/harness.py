@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from fairsoft.scorecard import Wish
 from fairsoft.scorecard.export import as_sql
-from fairsoft.scorecard.proposal import Wish, propose
+from fairsoft.scorecard.proposal import propose
 from tests.audit.harness import Site
 
 FEATURES = {"features": ["income", "age"], "categorical": ["job"]}

@@ -1,0 +1,37 @@
+"""`fairsoft propose` through Prefect."""
+
+import json
+
+from typer.testing import CliRunner
+
+from fairsoft.cli import app
+from tests.flows.harness import audit
+from tests.scorecard.harness import customers
+
+AUDITS = (
+    audit(more='features = ["income"]\ncategorical = ["job"]'),
+    audit("vague", 'features = ["age"]'),
+)
+
+
+def test_the_flow_stores_what_the_direct_steps_store_and_ends_in_their_state(project, api):
+    def propose(audit, name, *options):
+        arguments = ["propose", audit, "--name", name, "--config", project.path, "--json", *options]
+        return CliRunner().invoke(app, list(map(str, arguments)))
+
+    project.load(customers(12_000))
+    project.configure(*AUDITS)
+    results = propose("people", "a"), propose("people", "b", "--direct"), propose("vague", "c")
+    assert [result.exit_code for result in results] == [0, 0, 1]
+    by_flow, direct, vague = (json.loads(result.stdout) for result in results)
+    assert (by_flow["cells"], direct["flow_run_id"]) == (direct["cells"], None)
+    assert [api.state(each["flow_run_id"])["name"] for each in (by_flow, vague)] == [
+        "Meets",
+        "FallsShort",
+    ]
+    assert "No feature tells" in api.of_run("artifacts", vague["flow_run_id"])[0]["data"]
+
+    again = propose("people", "a")
+    assert again.exit_code == 2
+    assert "never changed" in again.stderr.splitlines()[-1]
+    assert "Traceback" not in again.stderr
