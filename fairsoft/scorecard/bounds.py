@@ -19,6 +19,11 @@ from fairsoft.limits import MAX_SCORECARD_BOUNDS, MAX_SCORECARD_POPULATIONS, MAX
 from fairsoft.numerics.blocks import Bools, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN, Attribute, Strata, combinations
 
+# The error of a ratio's logarithm that rests on about six records.
+NOISIEST = 0.4
+# Cells times segments. A larger linear program can take minutes.
+MOST_UNKNOWNS = 1_500
+
 
 @dataclass(frozen=True)
 class Demand:
@@ -90,6 +95,20 @@ class Bounds:
 
     def at(self, floor: Floats) -> Self:
         return replace(self, floor=floor)
+
+    def telling(self, mass: Floats, squares: Floats) -> Self:
+        """Without those on so few records that points could only chase their chance.
+
+        One that is missed by far more than chance stays. `errors` explains the arguments.
+        """
+        errors, rates = self.errors(mass, squares), self.to_rates(mass) @ mass
+        missed = self.floor * rates[self.below, self.segment] - rates[self.above, self.segment]
+        is_missed = missed > 4 * errors * mass.sum(axis=0)[self.segment]
+        return self.only((errors < NOISIEST) | is_missed)
+
+    def only(self, kept: Bools) -> Self:
+        each = ("above", "below", "segment", "floor", "attribute", "is_balance")
+        return replace(self, **{name: getattr(self, name)[kept] for name in each})
 
     def mass(self, labels: Ints, weights: Floats, n_segments: int) -> Floats:
         """Each cell's share of all weight under each label, (cells, segments)."""
@@ -170,8 +189,25 @@ def fewest_moves(bounds: Bounds, mass: Floats, max_size_change: float) -> float:
 
     `mass` is today's. Records of one cell are alike to the bounds, so the linear program only
     chooses how much of each cell joins and leaves each segment. It may split a record, so whole
-    records can need a few more moves, and never fewer.
+    records can need a few more moves, and never fewer. With many combinations of groups, it is
+    the most that any one attribute needs, which is a floor too.
     """
+    if mass.size <= MOST_UNKNOWNS:
+        return _fewest(bounds, mass, max_size_change)
+    floors = [0.0]
+    for attribute in np.unique(bounds.attribute):
+        own = bounds.only(bounds.attribute == attribute)
+        used, ends = np.unique([own.above, own.below], return_inverse=True)
+        members, merged = np.unique(own.members[:, used], axis=0, return_inverse=True)
+        above, below = ends.reshape(2, -1)
+        coarse = np.zeros((len(members), mass.shape[1]))
+        np.add.at(coarse, merged, mass)
+        own = replace(own, members=members, above=above, below=below)
+        floors.append(_fewest(own, coarse, max_size_change))
+    return max(floors)
+
+
+def _fewest(bounds: Bounds, mass: Floats, max_size_change: float) -> float:
     n_cells, n_segments = mass.shape
     if (bounds.ratios(mass) >= bounds.floor).all():
         return 0.0

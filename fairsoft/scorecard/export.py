@@ -11,6 +11,7 @@ from sqlglot.errors import SqlglotError
 from fairsoft.config import ReadOptions, file_format
 from fairsoft.errors import InputError
 from fairsoft.scorecard import digest
+from fairsoft.scorecard.scoring import decimal_marks
 from fairsoft.scorecard.sql import ENGINES, table_sql, to_sql
 from fairsoft.scorecard.stored import Proposal
 from fairsoft.sources.relation import bare_query
@@ -65,7 +66,7 @@ def as_sql(
         engine,
         key=key or proposal.header["key_column"],
         numbered=bool(reads_file),
-        decimal_comma=bool(reads_file) and proposal.read_options.decimal == ",",
+        decimal_marks=decimal_marks(proposal, Path(settings["file"])) if reads_file else None,
         heading=[line for each in heading for line in textwrap.wrap(each, COMMENT_WIDTH)],
         escape=_inert if dbt else str,
     )

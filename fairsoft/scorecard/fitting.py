@@ -46,6 +46,8 @@ FEWEST_RECORDS = 5 * FOLDS
 HELD_OUT = 0.25
 # A repair that needs this many times the fewest moves is mixing the segments, not mending them.
 MOST_WASTE = 4.0
+# A move to a segment that is quite unlike the record costs this much more than another.
+FARTHEST = 0.2
 # A way that would take less than this part of the smaller of its two segments is not worth its SQL.
 LEAST_TRAFFIC = 0.003
 # A new segment keeps this much of an even share, so that none meets the bounds by vanishing.
@@ -61,7 +63,7 @@ class Schedule:
 
 
 REPAIR = Schedule(slope=2, caution=40, warm=0.06, sharp=0.01)
-FRESH = Schedule(slope=10, caution=500, warm=0.1, sharp=0.03)
+FRESH = Schedule(slope=10, caution=100, warm=0.1, sharp=0.03)
 # The first temperature of each try at new segments. Only heat lets a far, small cluster move.
 FIRST_TEMPERATURES = (0.3, *[2.0] * 9)
 # The tries are compared on this many records, and only the best goes on to all.
@@ -191,7 +193,10 @@ def repair(
         limit = (room + max_size_change * sizes) / 2
         # Of two who would do as well, move the one whom today's probabilities are less sure of.
         loss = 1 - (3 * stay[origins] + _nearness(today, training.rows)) / 4
-        is_open = np.outer(sizes > 0, sizes > 0) | (stay == 1)
+        loss += FARTHEST * _unlikeness(training, origins, n_segments)
+        # In a segment of a few records, any move is a large change of size.
+        can_change = np.bincount(origins, minlength=n_segments) >= FEWEST_RECORDS
+        is_open = np.outer(can_change, can_change) | (stay == 1)
         head_start = np.where(is_open, stay / 2, -np.inf)
         goal = Goal(loss, head_start, aim, sizes - room, sizes + room, REPAIR.warm)
 
@@ -211,15 +216,12 @@ def repair(
             for each in search.candidates(goal, unchanged.ratios)
         ]
 
-    candidates = [each for each in candidates if each.fits_sizes]
-    thrifty = [each for each in candidates if each.loss <= MOST_WASTE * fewest]
-    chosen = task.choose([unchanged, *thrifty])
+    def fewest_for(candidate: Candidate) -> float:
+        reached = sample.bounds.at(np.minimum(aim, candidate.ratios))
+        return fewest_moves(reached, mass, max_size_change)
 
-    def option(candidate: Candidate) -> Option:
-        made = task.option(candidate, chosen)
-        floor = np.minimum(aim, candidate.ratios)
-        least = fewest_moves(sample.bounds.at(floor), mass, max_size_change)
-        return replace(made, fewest_share=least)
+    priced = [(each, fewest_for(each)) for each in [*candidates, unchanged] if each.fits_sizes]
+    chosen = task.choose([each for each, least in priced if each.loss <= MOST_WASTE * least])
 
     def card(candidate: Candidate) -> Scorecard:
         points, names = candidate.points, today.names
@@ -232,7 +234,9 @@ def repair(
         ]
         return task.card(names, source, ways)
 
-    options = map(option, [unchanged, *reversed(candidates)])
+    options = (
+        replace(task.option(each, chosen), fewest_share=least) for each, least in reversed(priced)
+    )
     return Fit(card(chosen), card(unchanged), tuple(options), task.unseen, len(training.rows))
 
 
@@ -326,6 +330,11 @@ class _Task:
         unseen = tuple(attribute.name for attribute in compress(attributes, is_unseen))
         # Aimed at such groups, points could only chase the chance in their records.
         bounds = bounds.at(np.where(np.array(is_unseen)[bounds.attribute], 0, bounds.floor))
+        # New segments are taken to be of one size.
+        weights = training.weights
+        labels = origins if n_origins > 1 else np.arange(len(origins)) % n_segments
+        squares = np.bincount(bounds.cells, (weights / weights.sum()) ** 2).astype(float)
+        bounds = bounds.telling(bounds.mass(labels, weights, n_segments), squares)
         rows = design(training.bands, training.widths, origins, n_origins)
         sample = Sample(rows, origins, training.weights, bounds)
         in_test = (1 - HELD_OUT) / HELD_OUT / training.stands_for
@@ -456,6 +465,16 @@ def _nearness(today: Segmentation, rows: Ints) -> Floats:
     """(records, segments): each probability over that of the record's own segment."""
     table = today.responsibilities[rows].astype(np.float64)
     return np.asarray(table / table.max(axis=1, keepdims=True))
+
+
+def _unlikeness(training: Training, origins: Ints, n_segments: int) -> Floats:
+    """(records, segments) from 0 to 1: how much farther each mean is than the record's own."""
+    inside = np.eye(n_segments)[origins].T * training.weights
+    records = filled(training.encoding, training.features)
+    means = inside @ records / inside.sum(axis=1, keepdims=True).clip(1e-300)
+    distances = euclidean_distances(records, means, squared=True)
+    farther = (distances - distances[np.arange(len(origins)), origins, None]).clip(0)
+    return np.asarray((farther / (np.quantile(farther, 0.95) or 1)).clip(max=1))
 
 
 def _traffic(sample: Sample, origins: Ints, points: Floats) -> Floats:

@@ -29,6 +29,7 @@ from fairsoft.sources.columns import (
     Rows,
     band_names,
     number_words,
+    read_number,
     to_numbers,
 )
 from fairsoft.sources.files import open_file
@@ -125,6 +126,22 @@ def score_file(proposal: Proposal, path: Path, key: str | None) -> pl.DataFrame:
     placed = card.place(Features(names, values, tuple(levels)), today)
     segments = pl.Series(SEGMENT, [*placed.names, None], pl.String).gather(placed.codes)
     return pl.DataFrame([file.keys, segments])
+
+
+def decimal_marks(proposal: Proposal, path: Path) -> dict[str, str]:
+    """Of the columns in the audit's own file that a plain cast would misread, such as 1.234,5."""
+    columns = proposal.card.columns()
+    sources = [each for each in columns if isinstance(each, Number) and each.written_as == "text"]
+    if not sources:
+        return {}
+    file, marks = _File(path, proposal.read_options, proposal.card, None), {}
+    for source in sources:
+        texts, numbers = file.values[id(source)].str.strip_chars(), file.numbers(source)
+        readings = {"": texts.cast(pl.Float64, strict=False)}
+        readings |= {mark: read_number(mark, texts) for mark in ".,"}
+        agreements = {mark: (each.to_numpy() == numbers).sum() for mark, each in readings.items()}
+        marks[source.column] = max(agreements, key=agreements.__getitem__)
+    return marks
 
 
 class _File:

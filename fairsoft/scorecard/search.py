@@ -18,13 +18,13 @@ from fairsoft.scorecard.descent import Descent, Goal, Sample
 FOLDS = 4
 # Of the room between a floor and 1, a margin of this many standard errors may take half. The
 # allowance for optimism may take this part of what is left.
-HALF_WIDTH, MOST_FOR_OPTIMISM = 1.5, 0.7
+HALF_WIDTH, MOST_FOR_OPTIMISM = 0.75, 0.6
 # The steps in which points take shape, then in which they settle, then for each looser aim.
 SHAPING, SETTLING, LOOSENING = 4, 5, 3
 # The changes to a segment's starting points that trimming tries, and what it will pay in loss to
 # close a shortfall in ratios, or in shares of all records.
-NUDGES = (-8, -4, -2, -1, 1, 2, 4, 8)
-RATIO_PRICE, SIZE_PRICE = 2.0, 100.0
+NUDGES = (-32, -8, -3, -1, 1, 3, 8, 32)
+RATIO_PRICE, SIZE_PRICE = 2.0, 1e6
 SWEEPS = 6
 # Where the trade-off is sampled, as parts of the way from the starting ratios to the thresholds.
 LOOSER = (0.75, 0.5, 0.25)

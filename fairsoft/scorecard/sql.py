@@ -54,16 +54,18 @@ def to_sql(
     key: str | None,
     result: str = SEGMENT,
     numbered: bool = False,
-    decimal_comma: bool = False,
+    decimal_marks: Mapping[str, str] | None = None,
     heading: Sequence[str] = (),
     escape: Callable[[str], str] = str,
 ) -> str:
     """Select the key and the segment from `source`, which is SQL already.
 
     Without a key, rows are `numbered`, or else keep all their columns. `escape` is applied to
-    all but `source`.
+    all but `source`. Columns of text with `decimal_marks` may set off thousands.
     """
-    writer = _Writer(card, _known(engine), decimal_comma, keeps_all=key is None and not numbered)
+    writer = _Writer(
+        card, _known(engine), decimal_marks or {}, keeps_all=key is None and not numbered
+    )
     comments = "".join(f"-- {on_one_line(line)}".rstrip() + "\n" for line in heading)
     return escape(comments + writer.select(key, result)).replace(SOURCE, source)
 
@@ -84,9 +86,11 @@ def _known(engine: str) -> str:
 
 
 class _Writer:
-    def __init__(self, card: Scorecard, engine: str, decimal_comma: bool, keeps_all: bool) -> None:
+    def __init__(
+        self, card: Scorecard, engine: str, decimal_marks: Mapping[str, str], keeps_all: bool
+    ) -> None:
         self.card, self.engine = card, engine
-        self.decimal_comma, self.keeps_all = decimal_comma, keeps_all
+        self.decimal_marks, self.keeps_all = decimal_marks, keeps_all
         self.steps: dict[str, dict[str, Sql]] = {step: {} for step in STEPS}
 
     def select(self, key: str | None, result: str) -> str:
@@ -189,8 +193,9 @@ class _Writer:
         }
         if source.written_as == "text":
             spelling, digits = self.spelling(name, recodes), self.written(name)
-            for old, new in [(".", ""), (",", ".")] if self.decimal_comma else []:
-                digits = exp.func("replace", digits, self.text(old), self.text(new))
+            if mark := self.decimal_marks.get(name):
+                thousands = "[, '’]" if mark == "." else "[. '’]"
+                digits = self.replaced(self.replaced(digits, thousands, ""), ",", ".")
             value = self.lookup(spelling, recodes, exp.cast(digits, "double"))
             value = self.add("recodes", name, value)
         else:

@@ -11,6 +11,8 @@ from fairsoft.errors import InputError
 from fairsoft.scorecard import digest, fitting
 from fairsoft.scorecard.stored import PARTS, load
 from tests.audit.harness import two_segments
+from tests.benchmarks import scorecard as benchmark
+from tests.public_data import adult_table
 from tests.scorecard.harness import Bank, customers, least_ratios, placed
 
 pytestmark = pytest.mark.slow
@@ -152,3 +154,22 @@ def test_it_is_stored_whole_and_never_overwritten(database):
     assert json.loads(stored.header["config"])["thresholds"]["min_impact_ratio"] == 0.8
     with pytest.raises(InputError, match="Did you mean 'spring'"):
         load(bank.config(), "sprint")
+
+
+def test_a_tiny_segment_does_not_block_the_repair_of_the_others(bank):
+    tier = pl.when(pl.col("id") < 7).then(pl.lit("staff")).otherwise("segment")
+    bank.load(customers().with_columns(segment=tier))
+    new = placed(bank, bank.propose(), customers(20_000, seed=1))
+    assert min(least_ratios(new["scorecard_segment"], new["sex"])) >= 0.8
+
+
+def test_adults_hours_are_repaired_within_twice_the_fewest_moves(real_data, tmp_path):
+    parts = [adult_table(real_data / file) for file in ("adult.data", "adult.test")]
+    _, columns, asked, segments = benchmark.CASES["adult-hours"]
+    thresholds = {"min_balance": asked, "min_impact_ratio": 0}
+    made, _, new = benchmark.proposed_and_scored(
+        tmp_path, pl.concat(parts), len(parts[0]), columns, segments, ["sex"], thresholds
+    )
+    assert made.exit_status == 0
+    assert least_ratios(new["scorecard_segment"], new["sex"])[0] >= 0.8
+    assert (new["segment"] != new["scorecard_segment"]).mean() <= 2 * made.header["fewest_share"]
