@@ -1,4 +1,4 @@
-"""The demo's generated bank: a wage gap, and segments that switch from savings to income."""
+"""The demo's generated bank: more women work part time, and segments switch to income."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -9,16 +9,16 @@ import polars as pl
 from fairsoft.location import Location
 from fairsoft.warehouse.connection import connect
 
-N_CUSTOMERS = 3_000
-NEW_EACH_NIGHT = 20
-WAGE_GAP = 0.25
+N_CUSTOMERS = 6_000
+NEW_EACH_NIGHT = 50
+PART_TIME = {"female": 0.7, "male": 0.1}
 
-# Stages of life: share of customers, then typical age, men's income, and savings.
+# Stages of life: share of customers, then typical age, full-time income, and savings.
 STAGES = np.array(
     [
         [0.25, 26, 30_000, 4_000],
-        [0.35, 41, 52_000, 18_000],
-        [0.20, 52, 78_000, 55_000],
+        [0.35, 41, 52_000, 16_000],
+        [0.20, 52, 76_000, 55_000],
         [0.20, 70, 34_000, 42_000],
     ]
 )
@@ -28,7 +28,7 @@ BARS = {"savings": (9_000, 32_000), "income": (30_000, 50_000)}
 CREATE = """
     create table bank.customers (
         night date, customer_id integer, sex text, region text,
-        age integer, income integer, savings integer, segment text
+        age integer, hours integer, income integer, savings integer, segment text
     )
 """
 
@@ -65,13 +65,16 @@ def store_customers(warehouse: Location, customers: pl.DataFrame) -> None:
 def _people(random: np.random.Generator, count: int) -> pl.DataFrame:
     _, age, income, savings = random.choice(STAGES, count, p=STAGES[:, 0]).T
     sex = random.choice(["female", "male"], count)
-    pay = np.where(sex == "female", 1 - WAGE_GAP, 1) * random.lognormal(0, 0.18, count)
+    is_part_time = random.random(count) < [PART_TIME[each] for each in sex]
+    hours = random.normal(np.where(is_part_time, 26, 40), 3).round()
+    pay = hours / 40 * random.lognormal(0, 0.18, count)
     return pl.DataFrame(
         {
             "customer_id": np.arange(count) + 100_001,
             "sex": sex,
             "region": random.choice(["north", "south", "west"], count, p=[0.4, 0.35, 0.25]),
             "age": np.maximum(random.normal(age, 7), 18).round(),
+            "hours": hours,
             "income": (income * pay).round(-2),
             "savings": savings * random.lognormal(0, 0.35, count),
         }

@@ -10,11 +10,12 @@ from typing import Annotated
 import typer
 
 from fairsoft.cli.terminal import show
-from fairsoft.config import DEFAULT_PATH, load_config
+from fairsoft.config import DEFAULT_PATH, Config, load_config
 from fairsoft.errors import FairsoftError
 
 AUDIT = "customers"
 N_NIGHTS = 5
+SCORECARD = "repair"
 
 CONFIG = '''\
 # Written by `fairsoft demo`. The customers are generated: none is a real person.
@@ -27,13 +28,14 @@ query = """
     where night = (select max(night) from bank.customers where night <= $as_of)
 """
 key = "customer_id"
-features = ["age", "income", "savings"]
+features = ["age", "hours", "income", "savings"]
 protected = ["sex", "region"]
 schedule = "0 2 * * *"
 
 # The bank's own segmentation. The verdict is about this.
 [audits.customers.existing]
 label = "segment"
+favourable = ["premium"]
 
 # A blind and a fair clustering are fitted beside it, to show what fairness would cost.
 [audits.customers.model]
@@ -47,9 +49,14 @@ min_impact_ratio = 0.8
 max_balance_drop = 0.05
 '''
 
+STORY = f"""
+On the last night the bank began to segment by income in place of savings, and more of its women
+work part time. That is the new failure above. The demo now runs:
+
+  fairsoft propose {AUDIT} --name {SCORECARD}"""
+
 NEXT_STEPS = """
-On the last night the bank began to segment by income in place of savings, and its women earn
-less. That is the new failure above. Try next:
+Try next:
 
   cd {folder}
   fairsoft sql "select as_of, verdict, is_new from fairsoft.verdicts order by as_of"
@@ -66,7 +73,7 @@ def demo(
         Path, typer.Argument(help="Where to put it. If that is in use, a number is added.")
     ] = Path("fairsoft-demo"),
 ) -> None:
-    """Generate a bank's customers, audit them over five nights and show the result."""
+    """Generate a bank's customers, audit them over five nights, and repair what fails."""
     from fairsoft.audit.run import Request, run_audit
     from fairsoft.cli.bank import generate_customers, store_customers
     from fairsoft.cli.summary import show_summary
@@ -91,10 +98,31 @@ def demo(
             raise FairsoftError(outcome.error)
         show(f"  {night}  {outcome.verdict}{', drift alert' if outcome.drift_alerts else ''}")
     show_summary(config, outcome)
+    show(STORY)
+    _repair(config, folder)
     report = folder / "report.html"
     write_report(config, AUDIT, report)
     show(NEXT_STEPS.format(folder=shlex.quote(str(folder))))
     show("", f"Open this report in a browser: {report}")
+    show(f"And the repair's page: {folder / SCORECARD}.html")
+
+
+def _repair(config: Config, folder: Path) -> None:
+    from fairsoft.cli.scorecard import show_proposal, write_page
+    from fairsoft.scorecard import Wish
+    from fairsoft.scorecard.digest import CAUTION
+    from fairsoft.scorecard.export import as_sql
+    from fairsoft.scorecard.proposal import propose
+
+    made = propose(config, Wish(AUDIT, SCORECARD))
+    show_proposal(made, brief=True)
+    write_page(made, folder / f"{SCORECARD}.html")
+    sql, path = as_sql(made), folder / f"{SCORECARD}.sql"
+    path.write_text(sql + "\n", encoding="utf-8")
+    ending = sql[sql.rindex("\nSELECT") :]
+    show(
+        "", CAUTION, "", f"Its SQL reads neither sex nor region. It is in {path}, and ends:", ending
+    )
 
 
 def _unused(folder: Path) -> Path:

@@ -32,5 +32,14 @@ def test_the_demo_tells_its_story_beside_the_users_files(tmp_path, monkeypatch):
         "pass"
     ]
 
+    assert 'Scorecard "repair" meets the thresholds' in result.stdout
+    rates = f"""
+        select avg(cast(scorecard_segment = 'premium' as integer))
+        from ({Path("repair.sql").read_text()}) join bank.customers using (customer_id)
+        where night = (select max(night) from bank.customers) group by sex order by sex
+    """
+    women, men = site.column(rates)
+    assert women / men >= 0.8
+
     suggested = re.findall(r'fairsoft (sql "[^"]+")', result.stdout)
     assert [CliRunner().invoke(app, shlex.split(each)).exit_code for each in suggested] == [0, 0]
