@@ -84,7 +84,7 @@ def counts(warehouse):
 def test_kills_leave_no_partial_run(database):
     site = Site(database)
     site.load(people(N_ROWS))
-    parts = list(site.assessed(features=["x"])[1].results.parts)
+    parts = list(site.assessed(features=["x"])[1].results)
     whole = Counter()
     for rows in parts:
         whole[rows.table] += len(rows.frame)

@@ -19,7 +19,7 @@ from fairsoft.cli import app
 from fairsoft.config import Config
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
-from fairsoft.sources import read_records
+from fairsoft.sources import dealing, read_records
 from fairsoft.warehouse import adbc, connection
 from fairsoft.warehouse.connection import Connection, connect
 from fairsoft.warehouse.dialects import DIALECTS
@@ -134,6 +134,8 @@ def test_the_same_audit_as_from_duckdb(request, duck, monkeypatch, kind, audit):
             yield batch
 
     monkeypatch.setattr(Connection, "batches", counting)
+    if audit == "labels":
+        monkeypatch.setattr(dealing, "BLOCK_ROWS", 100)
     duck.load(PEOPLE)
     for store_records in (True, False):
         fetched.clear()

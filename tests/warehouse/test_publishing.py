@@ -56,7 +56,7 @@ def test_records_are_stored_exactly_across_slices(site, monkeypatch):
 def test_an_error_part_way_leaves_nothing(site):
     first = site.run()
     attempt, assessment = site.assessed(2)
-    parts = (*assessment.results.parts, Rows("metrics", pl.DataFrame({"model": ["incomplete"]})))
+    parts = (*assessment.results, Rows("metrics", pl.DataFrame({"model": ["incomplete"]})))
     with pytest.raises(InputError):
         steps.publish(
             attempt, replace(assessment, results=replace(assessment.results, parts=parts))
