@@ -1,7 +1,12 @@
 import re
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
+
+from fairsoft.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,6 +22,38 @@ def test_the_python_pages_examples_run_and_their_assertions_hold():
     names = {}
     exec("\n".join(blocks), names)
     assert len(names["labels"]) == 2000
+
+
+def test_the_tutorials_commands_give_what_it_says(real_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(real_data / "bank-full.csv", tmp_path)
+    tutorial, statuses, said = (ROOT / "docs/tutorial.md").read_text(), [], ""
+    for kind, block in re.findall(r"```(\w+)\n(.*?)```", tutorial, re.DOTALL):
+        if kind == "toml":
+            with Path("fairsoft.toml").open("a") as config:
+                config.write(block)
+        elif kind == "sh":
+            for line in block.splitlines():
+                result = CliRunner().invoke(app, shlex.split(line)[1:])
+                statuses.append(result.exit_code)
+                said += result.stdout
+        else:
+            assert block.strip() in " ".join(said.split())
+    assert statuses == [0, 1, 0, 0, 0, 1, 0, 0]
+    assert float(re.search(r"It moves .*? \(([\d.]+)%\)", said)[1]) < 5
+    assert re.search(r"scorecard +age .* pass", said)
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text())
+    sources = [
+        path
+        for folder in ("fairsoft", "flows", "sql", "tests")
+        for path in (ROOT / folder).rglob("*")
+    ]
+    known = [f"/{path.relative_to(ROOT)}" for path in sources]
+    assert len(named) > 30
+    assert [name for name in named if not any(f"/{name}" in path for path in known)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,7 +8,7 @@ import numpy as np
 from fairsoft.numerics import fairness
 from fairsoft.numerics.blocks import Bools, Floats
 from fairsoft.numerics.comparisons import Comparisons, compare, matched, telling_shares
-from fairsoft.numerics.groups import UNKNOWN, judged_groups
+from fairsoft.numerics.groups import judged_groups
 from fairsoft.numerics.tally import GroupSums, Sums
 
 # The correction of an estimated group magnifies any fault in its probabilities, by one over the
@@ -32,10 +32,15 @@ class Pairing:
 
     @classmethod
     def of(cls, sums: GroupSums, min_group_size: int, reference: int | None) -> Self:
-        sizes = sums.hard.plain[:, :UNKNOWN].sum(axis=2)
-        if sums.is_estimated:
-            telling = telling_shares(sums.soft.known) if sums.groups else np.zeros(0)
-            sizes = (sizes.sum(axis=0) * telling * (telling >= LEAST_TELLING))[None].round()
+        known = sums.hard.known
+        sizes = known.plain.sum(axis=2)
+        # Uneven weights, like probabilities, leave fewer records in effect than there are.
+        count, weight, heavy = (a.sum(axis=(0, 2)) for a in (known.plain, known.mass, known.heavy))
+        worth = np.divide(weight**2, heavy * count, out=np.zeros_like(count), where=count > 0)
+        if sums.is_estimated and sums.groups:
+            telling = telling_shares(known)
+            sizes, worth = count[None], worth * telling * (telling >= LEAST_TELLING)
+        sizes = sizes * worth.round(9)
         with_rest, with_each = matched(sizes)
         can_pair = with_each >= min_group_size
         usable = with_rest if reference is None else with_rest * can_pair[reference]

@@ -157,13 +157,9 @@ def _by_attribute(model: str, judgement: Judgement, audit: Audit) -> Iterator[Re
     if judgement.sums.strata:
         yield from _hidden_by_strata(model, judgement, audit)
     if not judgement.judged.all():
-        cause = (
-            "Too small, or too hard to tell apart," if judgement.sums.is_estimated else "Too small"
-        )
-        matched = " that can be matched within strata" if judgement.sums.strata else ""
         message = (
-            f"{cause} to judge by {name}, with under {audit.min_group_size:,} records{matched}: "
-            f"{_unjudged(judgement)}."
+            f"Too small to judge by {name}, with under {audit.min_group_size:,} records"
+            f"{_that_count(judgement, audit)}: {_unjudged(judgement)}."
         )
         yield Reason(Verdict.WARN, "coverage", message, name)
 
@@ -228,12 +224,21 @@ def _hidden_by_strata(model: str, judgement: Judgement, audit: Audit) -> Iterato
 
 def lack(judgement: Judgement, audit: Audit) -> str:
     """Why no group is judged."""
-    sums, reference = judgement.sums, audit.reference.get(judgement.attribute)
-    needed = f"two groups of {audit.min_group_size:,} records or more"
-    needed += f', with "{reference}" among them' if reference else ""
-    needed += ", matched within strata" if sums.strata else ""
-    needed += ", which the probabilities tell apart" if sums.is_estimated else ""
+    needed = (
+        f"two groups of {audit.min_group_size:,} records or more{_that_count(judgement, audit)}"
+    )
+    if reference := audit.reference.get(judgement.attribute):
+        needed += f', with "{reference}" among them'
     return f"that takes {needed}, and it has {_unjudged(judgement) or 'no known values'}."
+
+
+def _that_count(judgement: Judgement, audit: Audit) -> str:
+    conditions = {
+        " in effect, given their weights": audit.weight,
+        " that can be matched within strata": judgement.sums.strata,
+        " that the probabilities tell apart": judgement.sums.is_estimated,
+    }
+    return ",".join(words for words, applies in conditions.items() if applies)
 
 
 def _groups(judgement: Judgement, chosen: Bools) -> list[str]:

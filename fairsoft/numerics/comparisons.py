@@ -90,7 +90,7 @@ def compare(sums: Sums, among: Bools, *, estimated: bool) -> Comparisons:
         to_rest, to_each = (_correlations(sums, own_sets, sets) for sets in (rest_sets, own_sets))
     weights = own.weight.sum(axis=0)
     return Comparisons(
-        weights / weights.sum(),
+        weights / max(weights.sum(), RIDGE),
         Ratio(top, bottom, to_rest.diagonal()[:, None]),
         Ratio(each, turned, to_each[:, :, None]),
     )
@@ -114,7 +114,7 @@ def shares_apart(sizes: Floats) -> Floats:
 def telling_shares(sums: Sums) -> Floats:
     """Of each estimated group: what its probabilities tell of its rate, as a share of the truth."""
     sizes = sums.mass.sum(axis=(0, 2))
-    return np.asarray(1 / (_inverse_gram(sums).diagonal() * sizes))
+    return np.asarray(1 / (_inverse_gram(sums).diagonal() * sizes).clip(1))
 
 
 def _stratum_weights(own: Floats, other: Floats) -> Floats:
@@ -159,7 +159,7 @@ def _pooled(means: Means, weights: Floats, everyone: Means, estimated: bool) -> 
 
 def _inverse_gram(sums: Sums) -> Floats:
     gram = sums.mass.sum(axis=2)
-    return np.linalg.inv(gram + RIDGE * gram.sum() * np.eye(len(gram)))
+    return np.linalg.inv(gram + RIDGE * max(gram.sum(), 1) * np.eye(len(gram)))
 
 
 def _says(sums: Sums, sets: Floats) -> Floats:

@@ -3,7 +3,9 @@
 Expected figures are published ones, or worked here with the textbook formulas.
 """
 
+import re
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,8 @@ import pytest
 from pydantic import ValidationError
 from scipy.stats import norm
 
+from fairsoft.audit.run import Request, run_audit
+from fairsoft.config import load_config
 from tests.audit.harness import FITTED, counted, people
 
 # Bickel, Hammel and O'Connell (1975): admitted and rejected men, then women.
@@ -226,6 +230,30 @@ def test_weights_give_the_weighted_ratio_whatever_their_unit(site, path):
     assert site.column(f"{mean} where cluster_name = 'gold'")[0] == pytest.approx(
         np.average(gold["x"], weights=gold["w"])
     )
+
+
+def test_one_heavy_record_cannot_carry_a_group_to_a_pass(site):
+    frame = counted({("f", "gold"): 100, ("f", "b"): 900, ("m", "gold"): 900, ("m", "b"): 100})
+    site.load(frame.with_columns(w=pl.when(pl.col("id") == 0).then(8000.0).otherwise(1.0)))
+    outcome = site.run(**GOLD, weight="w")
+    assert outcome.verdict == "insufficient data"
+    assert "given their weights" in outcome.reasons[0]
+
+
+def test_estimates_that_are_all_missing_are_insufficient(site):
+    site.load(estimated(500, 1).with_columns(pl.col("^p_.*$") * None))
+    assert site.run(**GOLD, **RACE).verdict == "insufficient data"
+
+
+def test_the_manuals_example_gives_what_the_manual_says(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/compliance.md").read_text()
+    rows, config, whole, strata, within = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)[:5]
+    (tmp_path / "admissions.csv").write_text(rows)
+    for settings, verdict, said in (config, "fail", whole), (config + strata, "pass", within):
+        (tmp_path / "fairsoft.toml").write_text(settings)
+        outcome = run_audit(load_config(tmp_path / "fairsoft.toml"), Request("admissions"))
+        assert outcome.verdict == verdict
+        assert said.strip() in outcome.reasons + outcome.notes
 
 
 def test_the_fair_model_keeps_its_promise_by_weight(site):
