@@ -62,3 +62,10 @@ def test_links_between_pages_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+@pytest.mark.slow
+def test_the_scorecards_example_runs_and_its_assertion_holds():
+    page, names = (ROOT / "docs/scorecards.md").read_text(), {}
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
+    assert "scorecard_segment" in names["sql"]

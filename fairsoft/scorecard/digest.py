@@ -156,7 +156,8 @@ def test(proposal: Proposal) -> Table:
                 worst_cell(counted_cells(proposal, stage).filter(attribute=attribute), measure)
                 for stage in ("before", "after")
             )
-            where = f"{after['group_name']} in {after['segment']}" if after else "not judged"
+            places = [f"{c['group_name']} in {c['segment']}" for c in (before, after) if c]
+            where = ", then ".join(dict.fromkeys(places)) if after else "not judged"
             figures = (interval(cell, measure) if cell else MISSING for cell in (before, after))
             limit = f"{limits[f'min_{measure}']:g}"
             limit += ", waived" if after and after["is_waived"] else ""
@@ -165,7 +166,7 @@ def test(proposal: Proposal) -> Table:
     start = "today" if proposal.settings["existing"] else "k-means"
     return Table(
         "The test on held-out records",
-        ["attribute", "measure", "lowest after", start, "scorecard", "threshold"],
+        ["attribute", "measure", "lowest for", start, "scorecard", "threshold"],
         rows,
         n_text=3,
         note=f"Each figure is the lowest of any group in any {segment}, with its "
