@@ -1,12 +1,12 @@
 """fairsoft beside scikit-learn, with the quality of each shortcut beside its time.
 
-FAIRSOFT_DATA=folder python -m tests.benchmarks.fit [mixture kmeans wide adult]
+FAIRSOFT_DATA=folder python -m tests.benchmarks.fit [mixture kmeans shortcuts wide adult]
 """
 
 import os
-import statistics
 import sys
 import time
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from unittest.mock import patch
@@ -24,16 +24,26 @@ from tests import public_data
 from tests.generated import wage_gap
 
 DATA = Path(os.environ["FAIRSOFT_DATA"])
+KMEANS = {"fairlets": "none", "covariance": "kmeans", "n_runs": 1, "min_balance": 0.99}
+
+
+@dataclass
+class Time:
+    wall: float
+    cpu: float
+
+    def __str__(self):
+        return f"{self.wall:.1f} s, {self.cpu:.1f} CPU s"
 
 
 def timed(fit, repeats=1):
-    """The median wall time, and the last result."""
+    """The median time, and the last result."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = np.array([time.perf_counter(), time.process_time()])
         result = fit()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times), result
+        times.append([time.perf_counter(), time.process_time()] - start)
+    return Time(*np.median(times, axis=0)), result
 
 
 def fitter(features, groups, n_clusters=10, **options):
@@ -42,10 +52,11 @@ def fitter(features, groups, n_clusters=10, **options):
     )
 
 
-def compare(title, fit, groups, reference_seconds, repeats=1):
-    seconds, model = timed(fit, repeats)
-    ratio, balance = seconds / reference_seconds, soft_balance(model.responsibilities_, groups)
-    print(f"  {title}: {seconds:.1f} s, ratio {ratio:.2f}, balance {balance:.3f}")
+def compare(title, fit, groups, theirs, repeats=1):
+    ours, model = timed(fit, repeats)
+    ratios = f"ratio {ours.wall / theirs.wall:.2f}, of CPU {ours.cpu / theirs.cpu:.2f}"
+    print(f"  {title}: {ours}, {ratios}", end="")
+    print(f", balance {soft_balance(model.responsibilities_, groups):.3f}")
     return model
 
 
@@ -54,34 +65,42 @@ def on_all_rows(fit):
         return fit()
 
 
-def mixture():
+def million():
     features, groups = public_data.resampled_adult(DATA, 1_000_000)
-    sex = groups["sex"]
+    return features, groups["sex"]
+
+
+def mixture():
+    features, sex = million()
     seconds, theirs = timed(lambda: GaussianMixture(10, random_state=0).fit(features))
-    print(f"1M records, 10 clusters. GaussianMixture: {seconds:.1f} s, {theirs.n_iter_} steps")
-
-    fit = fitter(features, sex, fairlets="none")
-    sampled = compare("five runs, no fairlets", fit, sex, seconds)
-    print(f"    objective {sampled.scores_.objective:.3f}", end="")
-    print(f", on all rows {on_all_rows(fit).scores_.objective:.3f}")
-
-    fit = fitter(features, sex, n_runs=1)
-    cost = compare("one run with fairlets", fit, sex, seconds).scores_.fairlet_cost
-    passes = 3 * blocked.default_passes(len(features))
-    with patch.object(blocked, "default_passes", lambda _: passes):
-        longer = fit().scores_.fairlet_cost
-    print(f"    fairlet cost over that of {passes} passes: {cost / longer:.3f}")
+    print(f"1M records, 10 clusters. GaussianMixture: {seconds}, {theirs.n_iter_} steps")
+    for title, fairlets in ("five runs, no fairlets", "none"), ("the default", "mwd"):
+        scores = compare(title, fitter(features, sex, fairlets=fairlets), sex, seconds).scores_
+        print(f"    objective {scores.objective:.3f}, fairlet cost {scores.fairlet_cost:,.0f}")
 
 
 def kmeans():
-    features, groups = public_data.resampled_adult(DATA, 1_000_000)
-    sex = groups["sex"]
+    features, sex = million()
     seconds, theirs = timed(lambda: KMeans(10, random_state=0).fit(features), repeats=3)
-    print(f"1M records, 10 clusters. KMeans: {seconds:.2f} s, {theirs.n_iter_} steps")
-    fit = fitter(features, sex, fairlets="none", covariance="kmeans", n_runs=1, min_balance=0.99)
-    sampled = compare("one kmeans run at 0.99", fit, sex, seconds, repeats=3)
-    print(f"    squared distance {sampled.scores_.squared_distance:.3f}", end="")
-    print(f", on all rows {on_all_rows(fit).scores_.squared_distance:.3f}")
+    print(f"1M records, 10 clusters. KMeans: {seconds}, {theirs.n_iter_} steps")
+    model = compare("one kmeans run at 0.99", fitter(features, sex, **KMEANS), sex, seconds, 3)
+    print(f"    squared distance {model.scores_.squared_distance:.3f}")
+
+
+def shortcuts():
+    """What EM's sample and the blocked solver's few passes give up."""
+    features, sex = million()
+    print("1M records, 10 clusters, one run")
+    for score, options in ("objective", {"fairlets": "none"}), ("squared_distance", KMEANS):
+        fit = fitter(features, sex, **options | {"n_runs": 1})
+        sampled, whole = (getattr(each.scores_, score) for each in (fit(), on_all_rows(fit)))
+        print(f"  {score} {sampled:.3f}, on all rows {whole:.3f}")
+    fit, passes = fitter(features, sex, n_runs=1), 3 * blocked.default_passes(len(features))
+    cost = fit().scores_.fairlet_cost
+    with patch.object(blocked, "default_passes", lambda _: passes):
+        print(
+            f"  fairlet cost over that of {passes} passes: {cost / fit().scores_.fairlet_cost:.3f}"
+        )
 
 
 def wide():
@@ -93,7 +112,7 @@ def wide():
     groups = rng.random(100_000) < np.linspace(0.25, 0.75, 20)[component]
     features /= features.std(axis=0)
     seconds, theirs = timed(lambda: GaussianMixture(20, random_state=0).fit(features))
-    print(f"100,000 records, 50 features, 20 clusters. GaussianMixture: {seconds:.1f} s", end="")
+    print(f"100,000 records, 50 features, 20 clusters. GaussianMixture: {seconds}", end="")
     print(f", log-likelihood {theirs.score(features):.3f}")
     for fairlets in "none", "mwd":
         fit = fitter(features, groups, 20, n_runs=1, fairlets=fairlets)
@@ -108,7 +127,7 @@ def adult():
     for name in groups.columns:
         options = {"covariance": "kmeans", "n_init": 10, "min_balance": 0.99}
         seconds, model = timed(fitter(features, groups[name], fairlets="none", n_runs=1, **options))
-        print(f"  kmeans, {name} at 0.99: {seconds:.1f} s", end="")
+        print(f"  kmeans, {name} at 0.99: {seconds}", end="")
         print(f", squared distance {model.scores_.squared_distance:.3f}")
     for fairlets in "none", "mwd":
         model = fitter(features, groups, fairlets=fairlets, n_runs=1)()
@@ -127,7 +146,8 @@ def adult():
 
 
 if __name__ == "__main__":
-    fitter(*wage_gap(3000), n_runs=1)()  # compiles the kernels
-    benchmarks = {each.__name__: each for each in (mixture, kmeans, wide, adult)}
+    for covariance in "full", "kmeans":
+        fitter(*wage_gap(3000), n_runs=1, covariance=covariance)()  # compiles the kernels
+    benchmarks = {each.__name__: each for each in (mixture, kmeans, shortcuts, wide, adult)}
     for name in sys.argv[1:] or benchmarks:
         benchmarks[name]()
