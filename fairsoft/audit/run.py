@@ -24,7 +24,7 @@ from fairsoft.audit.findings import Findings, audited_model, examine
 from fairsoft.audit.history import Baseline, read_baseline
 from fairsoft.audit.reasons import Reason, unknown_notes
 from fairsoft.audit.tables import findings_rows, records_rows, rows
-from fairsoft.audit.verdicts import Verdict
+from fairsoft.audit.verdicts import Verdict, pairings_of
 from fairsoft.config import Audit, Config
 from fairsoft.errors import COULD_NOT_RUN, FairsoftError, InputError, UnavailableError
 from fairsoft.scratch import Machine
@@ -243,10 +243,13 @@ def problem_of(records: Extract, audit: Audit) -> Problem:
 
     if audit.model is None or not records.feature_names:
         raise InputError("The audit needs features and a model table to fit clusters.")
-    table = records.complete.blocks.map(
+    complete, judged = records.complete, None
+    if audit.strata or audit.estimated or audit.reference:  # Then size alone does not decide.
+        judged = [each.judged for each in pairings_of(complete.census().tally, audit)]
+    table = complete.blocks.map(
         lambda own: Observations(own.feature_table, own.attributes, own.weights, own.counts)
     )
-    return Problem.of(table, audit.model, audit.min_group_size)
+    return Problem.of(table, audit.model, audit.min_group_size, judged)
 
 
 def fit(problem: Problem, index: int) -> Member:

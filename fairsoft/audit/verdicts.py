@@ -51,14 +51,19 @@ class Judgement:
         return self.sums.attribute
 
 
+def pairings_of(tally: Tally, audit: Audit) -> list[Pairing]:
+    """Which groups are judged, and against whom. That is the same for any segmentation."""
+    return [
+        Pairing.of(sums, audit.min_group_size, reference_group(sums, audit))
+        for sums in tally.attributes
+    ]
+
+
 def judge(
     tally: Tally, audit: Audit, as_of: date | None = None, *, rounded: bool = False
 ) -> list[Judgement]:
     """One judgement for each attribute. Waivers need `as_of`, and `decide` explains `rounded`."""
-    pairings = [
-        Pairing.of(sums, audit.min_group_size, reference_group(sums, audit))
-        for sums in tally.attributes
-    ]
+    pairings = pairings_of(tally, audit)
     favourable = favourable_clusters(tally.clusters, audit)
     n_cells = (len(favourable) or len(tally.clusters)) * sum(each.judged.sum() for each in pairings)
     # Bonferroni's correction: more cells must not mean more chances to fail by luck.

@@ -16,6 +16,7 @@ from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.balance.tilt import entropy, softmax
 from fairsoft.numerics.blocks import (
     Blocks,
+    Bools,
     Floats,
     Ints,
     map_chunks,
@@ -84,9 +85,12 @@ class Batch:
         encoding: Encoding,
         settings: Settings,
         min_group_size: int,
+        judged: Sequence[Bools] | None = None,
     ) -> Self:
-        least = max(min_group_size, 1)
-        judged = [judged_groups(each.round(), least) for each in table.sum(Observations.sizes)]
+        """`judged` names each attribute's groups to balance, if size alone does not decide."""
+        if judged is None:
+            sizes, least = table.sum(Observations.sizes), max(min_group_size, 1)
+            judged = [judged_groups(each.round(), least) for each in sizes]
         promise = Promise(settings.min_balance, judged)
         n_groups = sum(map(len, judged))
         if promise.binds and n_groups * settings.n_clusters > MAX_GROUP_CLUSTER_PAIRS:
@@ -131,7 +135,13 @@ class Problem:
     caveats: tuple[str, ...] = ()  # what the settings ask for and cannot have
 
     @classmethod
-    def of(cls, table: Blocks[Observations], settings: Settings, min_group_size: int = 1) -> Self:
+    def of(
+        cls,
+        table: Blocks[Observations],
+        settings: Settings,
+        min_group_size: int = 1,
+        judged: Sequence[Bools] | None = None,
+    ) -> Self:
         """Refuse what cannot be fitted."""
         n_features, are_estimated = table.first.map(
             lambda block: (
@@ -151,7 +161,7 @@ class Problem:
                 f"The categories have {n_slots:,} common levels in all; the limit is "
                 f"{MAX_LEVELS:,}. Merge levels, or leave a category out."
             )
-        batch = Batch.of(table, encoding, settings, min_group_size)
+        batch = Batch.of(table, encoding, settings, min_group_size, judged)
         _check_distinct(batch.records, settings.n_clusters)
         family = Family.of(batch.records, encoding, settings.covariance, settings.reg_covar)
         pairing, caveats = None, []

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -251,3 +252,23 @@ def test_a_run_notes_that_fairlets_ignore_weights(site):
     site.load(people().with_columns(w=1.0 + pl.col("id") % 7))
     outcome = site.run(features=["x", "y"], weight="w", model=QUICK | {"fairlets": "euclidean"})
     assert sum('fairlets="none"' in note for note in outcome.notes) == 1
+
+
+@pytest.mark.parametrize(
+    ("sexes", "keys", "expected"),
+    [
+        (["x"] * 25 + ["f"] * 275, {}, []),
+        (["x"] * 60 + ["f", "m"] * 120, {}, ["f", "m", "x"]),
+        # The group x is alone in its stratum, so it has nobody to be compared with.
+        (["x"] * 60 + ["f", "m"] * 120, {"strata": ["is_x"]}, ["f", "m"]),
+    ],
+)
+def test_the_fit_constrains_the_groups_that_are_judged(site, sexes, keys, expected):
+    frame = people(300).with_columns(sex=pl.Series(sexes))
+    site.load(frame.with_columns(is_x=(pl.col("sex") == "x").cast(pl.Int64)))
+    keys = keys | {"features": ["x", "y"], "model": QUICK, "existing": None}
+    site.run(**keys)
+    sql = "select distinct group_name from fairsoft.cluster_metrics where balance_high is not null"
+    attempt = steps.begin(site.config(**keys), steps.Request("people"))
+    (constrained,) = steps.prepare(attempt, steps.read(attempt)).batch.promise.judged
+    assert list(compress(sorted(set(sexes)), constrained)) == sorted(site.column(sql)) == expected

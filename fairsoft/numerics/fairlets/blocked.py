@@ -110,7 +110,7 @@ def numbered(hubs: Ints) -> Ints:
 
 def default_passes(n_records: int) -> int:
     """At least 8. Small tables can afford more, and large ones need two more for each doubling."""
-    affordable = min(1_200_000 // n_records, 32)
+    affordable = min(2_000_000 // n_records, 32)
     needed = 8 + int(2 * math.log2(max(n_records / 100_000, 1)))
     return max(affordable, needed)
 
