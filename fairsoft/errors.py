@@ -36,6 +36,10 @@ class UnavailableError(FairsoftError):
     """A database or a service did not answer, and may well answer later."""
 
 
+class ClusterError(UnavailableError):
+    """The Dask cluster did not answer, or lost the work."""
+
+
 def refusal(subject: str, problems: Sequence[str]) -> InputError:
     """Several problems with one input, told at once."""
     count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"

@@ -23,6 +23,7 @@ from fairsoft.audit.verdicts import Verdict
 from fairsoft.config import Config, load_config
 from fairsoft.errors import FairsoftError
 
+from .cluster import site_of
 from .dask import fit_on_cluster
 from .ending import INTERRUPTED, Journal, conduct, settle
 from .notify import account, alert, artifact_key, attach, headline
@@ -112,7 +113,8 @@ def carry_out(attempt: Attempt, run: FlowRun) -> Outcome:
     scheduler = attempt.config.dask
     on_cluster = partial(_fit_on, scheduler) if scheduler else None
     announce = partial(_announce, attempt.config, run)
-    return conduct(attempt, journal_of(run), announce, run_task, on_cluster)
+    with site_of(scheduler if attempt.audit.model else None) as site:
+        return conduct(attempt, journal_of(run), announce, run_task, on_cluster, site)
 
 
 def _fit_on(scheduler: str, problem: Problem) -> list[Member]:

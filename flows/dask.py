@@ -1,4 +1,4 @@
-"""Work on a Dask cluster, through prefect-dask."""
+"""Whole audits, and the members of a table of one block, on Dask through prefect-dask."""
 
 # mypy: allow-untyped-calls
 
@@ -15,8 +15,8 @@ from prefect.futures import PrefectFuture
 
 from fairsoft.audit import run as steps
 from fairsoft.audit.run import Outcome
-from fairsoft.errors import InputError, UnavailableError
 
+from .cluster import lost_work, needing_dask, no_scheduler, wait_for_worker
 from .tasks import as_task
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def fit_on_cluster(address: str, problem: Problem) -> list[Member]:
 
 
 def audits_on_cluster(address: str, audits: Iterable[Callable[[], Outcome]]) -> Iterator[Outcome]:
-    """Outcomes in order. An audit holds its table in memory, so only one a worker is started."""
+    """Outcomes in order. Each takes memory and every core, so one a worker is started."""
     with _cluster(address) as runner:
         logger.info("Running the audits on %s", address)
         n_workers = len(runner.client.nthreads())
@@ -62,28 +62,16 @@ def _audit_on_worker(audit: Callable[[], Outcome]) -> Outcome:
 
 @contextmanager
 def _cluster(address: str) -> Iterator[DaskTaskRunner]:
-    try:
-        import dask
+    with needing_dask():
         from distributed import KilledWorker
         from prefect_dask.task_runners import DaskTaskRunner
-    except ModuleNotFoundError:
-        raise InputError(
-            "The config names a Dask scheduler, but Dask is not installed. Install "
-            "fairsoft[dask], or remove the key dask."
-        ) from None
-    timeout = dask.config.get("distributed.comm.timeouts.connect")
     with DaskTaskRunner(address=address) as runner:
         try:
-            runner.client.wait_for_workers(1, timeout)
+            client = runner.client
         except (OSError, ValueError):
-            raise UnavailableError(
-                f"No Dask scheduler with a worker answers at {address}. Start them, or correct or "
-                "remove the key dask."
-            ) from None
+            raise no_scheduler(address) from None
+        wait_for_worker(client, address)
         try:
             yield runner
         except (OSError, CancelledError, KilledWorker) as error:
-            raise UnavailableError(
-                f"The Dask cluster at {address} lost the work ({type(error).__name__}). Its logs "
-                "say why. Workers may have run out of memory."
-            ) from None
+            raise lost_work(address, type(error).__name__) from None

@@ -23,6 +23,7 @@ from fairsoft.audit import run as steps
 from fairsoft.audit.provenance import error_message
 from fairsoft.audit.run import Attempt, Outcome
 from fairsoft.errors import FairsoftError
+from fairsoft.scratch import Machine
 from fairsoft.warehouse import publishing, schema
 
 logger = logging.getLogger(__name__)
@@ -105,6 +106,7 @@ def conduct(
     announce: Announce,
     call: Callable[..., Any] = operator.call,
     fit_elsewhere: Callable[[Any], Sequence[Any]] | None = None,
+    site: Machine | None = None,
 ) -> Outcome:
     """Audit, unless the journal shows that the work is done already."""
     if journal.assessed or journal.outcome:
@@ -117,7 +119,7 @@ def conduct(
     attempt = replace(attempt, run_id=journal.run_id)
 
     def audit() -> None:
-        assessment = steps.work(attempt, call, fit_elsewhere)
+        assessment = steps.work(attempt, call, fit_elsewhere, site)
         journal.note("assessed", assessment.outcome)
         journal.note("outcome", call(steps.publish, attempt, assessment))
 

@@ -12,6 +12,7 @@ from fairsoft.sweep.results import Sweep
 from fairsoft.sweep.run import run_sweep
 
 from .audit import run_name
+from .cluster import site_of
 from .server import any_server
 from .tasks import run_task
 
@@ -24,7 +25,9 @@ from .tasks import run_task
 )
 def sweep_flow(config_path: Path, audit: str, grid: Grid, as_of: date | None = None) -> Sweep:
     """Sweep one audit's records. Parameters are stored, so the config is given by its path."""
-    return run_sweep(load_config(config_path), audit, grid, as_of, run_task, this_run.id)
+    config = load_config(config_path)
+    with site_of(config.dask) as site:
+        return run_sweep(config, audit, grid, as_of, run_task, this_run.id, site)
 
 
 def launch_sweep(config_path: Path, audit: str, grid: Grid, as_of: date | None = None) -> Sweep:

@@ -41,10 +41,10 @@ def diabetes_table(folder):
     return table.filter(pl.col("gender") != "Unknown/Invalid", pl.col("race") != "?")
 
 
-def resampled_adult(folder, n_records):
+def resampled_adult(folder, n_records, seed=0):
     """Adult's z-scores drawn with replacement, with normal noise of deviation 0.05."""
     features, groups = adult(folder)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     rows = rng.integers(len(features), size=n_records)
     scores = (features - features.mean(axis=0)) / features.std(axis=0)
     return scores[rows] + rng.normal(0, 0.05, (n_records, features.shape[1])), groups[rows]

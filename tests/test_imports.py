@@ -79,7 +79,7 @@ def test_every_package_that_is_imported_is_declared(imports):
     listed = chain(project["dependencies"], *project["optional-dependencies"].values())
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in listed}
     # These come in the versions that pydantic and prefect-dask ask for.
-    declared |= {"pydantic-core", "dask", "distributed"}
+    declared |= {"pydantic-core", "dask", "distributed", "cloudpickle"}
     outside = {name for name in imports if name.partition(".")[0] != "fairsoft"}
     origins = packages_distributions()
     needed = {origins.get(name, [name])[0] for name in outside - sys.stdlib_module_names}

@@ -2,7 +2,8 @@
 
     begin -> read -> recall -> prepare -> fit, for each member -> combine -> assess -> publish
 
-Each step takes and returns what can be pickled, and leaves no connection open. An audit without
+Each step leaves no connection open. For a table of one block, it takes and returns what can be
+pickled; a larger table stays at its site, and steps hand on its `Blocks`. An audit without
 model settings goes from `recall` straight to `assess`, and never loads the fitting code. If a step
 after `begin` raises, `record_failure` ends the attempt. Only `UnavailableError` is worth a retry.
 """
@@ -26,7 +27,7 @@ from fairsoft.audit.reasons import Reason, unknown_notes
 from fairsoft.audit.tables import findings_rows, records_rows, rows
 from fairsoft.audit.verdicts import Verdict, pairings_of
 from fairsoft.config import Audit, Config
-from fairsoft.errors import COULD_NOT_RUN, FairsoftError, InputError, UnavailableError
+from fairsoft.errors import COULD_NOT_RUN, ClusterError, FairsoftError, InputError, UnavailableError
 from fairsoft.scratch import Machine
 from fairsoft.settings import Settings
 from fairsoft.sources import read_extract, read_records, read_tally
@@ -132,9 +133,27 @@ def work(
     attempt: Attempt,
     call: Callable[..., Any] = operator.call,
     fit_elsewhere: Callable[[Problem], Sequence[Member]] | None = None,
+    site: Machine | None = None,
 ) -> Assessment:
-    """Every step between `begin` and `publish`. The flow gives a `call` that makes each a task."""
+    """Every step between `begin` and `publish`. The flow gives a `call` that makes each a task.
 
+    With Dask, a table of many blocks is kept at the `site`, and one of one is `fit_elsewhere`.
+    """
+    try:
+        return _work(attempt, call, fit_elsewhere, site, None)
+    except ClusterError as error:
+        if attempt.audit.existing is None:
+            raise
+        return _work(attempt, call, None, None, provenance.error_message(error))
+
+
+def _work(
+    attempt: Attempt,
+    call: Callable[..., Any],
+    fit_elsewhere: Callable[[Problem], Sequence[Member]] | None,
+    site: Machine | None,
+    fit_error: str | None,
+) -> Assessment:
     # A function of its own, so that the problem and the members are freed when it returns.
     def cluster(records: Extract) -> Any:
         problem = call(prepare, attempt, records)
@@ -145,9 +164,9 @@ def work(
             members = [call(fit, problem, index) for index in range(problem.settings.n_runs)]
         return call(combine, problem, members)
 
-    source = call(count if attempt.audit.is_counted else read, attempt)
+    source = call(count, attempt) if attempt.audit.is_counted else call(read, attempt, site)
     baseline = call(recall, attempt, source)
-    shadow, fit_error = None, None
+    shadow = None
     if attempt.audit.scorecard:
         try:
             shadow = call(apply_scorecard, attempt, source)
@@ -156,7 +175,7 @@ def work(
             logger.debug("The scorecard failed", exc_info=error)
             note = f"The scorecard could not be judged. {provenance.error_message(error)}"
             source = replace(source, notes=(*source.notes, note))
-    if attempt.audit.model:
+    if attempt.audit.model and not fit_error:
         try:
             fits = cluster(source)
             return cast(Assessment, call(assess, attempt, source, fits, baseline, None, shadow))

@@ -1,10 +1,11 @@
 """One audit's source as blocks of records, which between them are read as one table would be."""
 
 import hashlib
+import logging
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property, partial, reduce
@@ -15,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from fairsoft.config import Audit, Config, file_format
-from fairsoft.errors import InputError, UnavailableError, refusal
+from fairsoft.errors import ClusterError, InputError, UnavailableError, refusal
 from fairsoft.location import IN_MEMORY, S3Path
 from fairsoft.numerics.blocks import Blocks, Floats
 from fairsoft.numerics.groups import UNKNOWN, Attribute
@@ -29,10 +30,16 @@ from fairsoft.sources.relation import Relation
 from fairsoft.text import counted
 from fairsoft.warehouse.connection import Batches
 
+logger = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
 
 NUMBER = "row_number"  # in the order read, from 1
 TOTALS = "Its last row holds totals and is not a record. Remove that row."
+
+
+class UnreachableError(InputError):
+    """A worker cannot open files that this process can."""
 
 
 @dataclass(frozen=True)
@@ -107,19 +114,19 @@ def read_extract(config: Config, name: str, as_of: date, site: Machine | None = 
     A table of more than one block is kept at the `site`.
     """
     site, audit = site or Machine(), config.audit(name)
-    is_shared = site is not site.home and _is_in_parts(audit)
-
-    def fetch(reading: Reading, relation: Relation) -> tuple[Reading, Blocks[pl.DataFrame] | int]:
-        if is_shared and not reading.problems:
-            n_rows = relation.connection.query(f"select count(*) from {relation.sql}").item()
-            if block_count(n_rows) > 1:
-                return reading, block_count(n_rows)
-        return reading, _dealt_here(reading, relation, site.home)
-
-    reading, rows = _opened(config, name, as_of, fetch)
-    if isinstance(rows, int):
-        return _extract(reading, _dealt_there(config, name, as_of, site, rows))
+    if site is not site.home and _is_in_parts(audit):
+        reading, n_rows = _opened(config, name, as_of, _counted)
+        try:
+            if block_count(n_rows) > 1 and not reading.problems:
+                return _extract(reading, _dealt_there(config, name, as_of, site, n_rows))
+        except UnreachableError as error:
+            logger.warning("%s The records are read here, and sent to the workers.", error)
+    reading, rows = _opened(config, name, as_of, partial(_dealt_here, site.home))
     return _extract(reading, site.taken(rows))
+
+
+def _counted(reading: Reading, relation: Relation) -> tuple[Reading, int]:
+    return reading, relation.connection.query(f"select count(*) from {relation.sql}").item()
 
 
 def _opened(
@@ -166,35 +173,38 @@ def _rows(reading: Reading, relation: Relation) -> Batches:
                 yield batch.with_columns(numbers.cast(pl.String).alias(KEY))
 
 
-def _dealt_here(reading: Reading, relation: Relation, site: Machine) -> Blocks[pl.DataFrame]:
+def _dealt_here(
+    site: Machine, reading: Reading, relation: Relation
+) -> tuple[Reading, Blocks[pl.DataFrame]]:
     with closing(_rows(reading, relation)) as rows:
         runs = runs_of(rows)
         first = list(islice(runs, 2))
         if len(first) == 1:
-            return Blocks.of(first[0])
+            return reading, Blocks.of(first[0])
         if reading.problems:  # The first rows will show what else is wrong.
             _read_block(reading, first[0], is_part=True)
         runs, shelf = chain(iter(first), runs), site.shelf()
         del first
         told = map(hashed, _told(runs, site.progress))
         n_rows = stack(site.store, shelf, told, partial(_check_keys, reading))
-    return dealt(site, shelf, block_count(n_rows))
+    return reading, dealt(site, shelf, block_count(n_rows))
 
 
 def _dealt_there(
-    config: Config, name: str, as_of: date, site: Machine, n_blocks: int
+    config: Config, name: str, as_of: date, site: Machine, n_rows: int
 ) -> Blocks[pl.DataFrame]:
     """Each worker goes through the files, and keeps the rows of its own blocks."""
-    shelf, seen = site.shelf(), set[int]()
-    # Workers are told nothing of the warehouse or of other audits, nor their secrets.
-    own = Config(warehouse=IN_MEMORY, audits={name: config.audit(name)})
+    shelf, n_blocks, seen = site.shelf(), block_count(n_rows), set[int]()
+    # Workers have no need of the warehouse's address, nor of those for alerts.
+    unneeded = {"warehouse": IN_MEMORY, "webhook": None, "notify": ()}
+    own = config.model_copy(update=unneeded | {"audits": {name: config.audit(name)}})
 
-    def check(checksum: int) -> None:
-        seen.add(checksum)
-        if len(seen) > 1:
-            raise UnavailableError("The files changed during the run, or differ between workers.")
+    def check(scanned: tuple[int, int]) -> None:
+        seen.add(scanned[1])
+        if scanned[0] != n_rows or len(seen) > 1:
+            raise ClusterError("The files changed during the run, or differ between workers.")
 
-    def supply(numbers: Sequence[int]) -> list[Callable[[Store], int]]:
+    def supply(numbers: Sequence[int]) -> list[Callable[[Store], tuple[int, int]]]:
         return [partial(_scan, own, name, as_of, shelf, numbers, n_blocks)]
 
     site.stock(range(n_blocks), supply, check)
@@ -209,19 +219,24 @@ def _scan(
     numbers: Sequence[int],
     n_blocks: int,
     store: Store,
-) -> int:
-    """Gives a checksum of all rows, kept or not."""
-    reading, checksums = Reading(config.audit(name)), []
+) -> tuple[int, int]:
+    """Gives the number of all rows, kept or not, and their checksum."""
+    reading, n_rows, checksum = Reading(config.audit(name)), 0, 0
 
     def kept(rows: pl.DataFrame) -> pl.DataFrame:
-        checksums.append(int(rows.hash_rows().to_numpy().sum()))
+        nonlocal n_rows, checksum
+        n_rows, checksum = n_rows + len(rows), checksum + int(rows.hash_rows().to_numpy().sum())
         return in_blocks(hashed(rows), numbers, n_blocks)
 
-    with reading.open(config, as_of) as relation, relation.connection.streaming():
-        reading.refuse_problems()
-        with closing(_rows(reading, relation)) as rows:
+    with ExitStack() as opened:
+        try:
+            relation = opened.enter_context(reading.open(config, as_of))
+            reading.refuse_problems()
+        except InputError as error:
+            raise UnreachableError(f"A worker lacks the files. {error}") from None
+        with relation.connection.streaming(), closing(_rows(reading, relation)) as rows:
             stack(store, shelf, map(kept, rows), partial(_check_keys, reading))
-    return sum(checksums) % 2**64
+    return n_rows, checksum % 2**64
 
 
 def _told(runs: Iterator[pl.DataFrame], progress: Progress) -> Iterator[pl.DataFrame]:

@@ -17,6 +17,7 @@ from fairsoft.audit.provenance import error_message
 from fairsoft.audit.run import Attempt, problem_of
 from fairsoft.audit.verdicts import Verdict, judge
 from fairsoft.config import Audit
+from fairsoft.errors import ClusterError
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.encoding import Encoding
@@ -95,6 +96,8 @@ class Fitter:
                 n_unconverged=sum(not single.fair.converged for single in singles),
                 choice=self._judged(point, audit, combine_members(problem, ensemble)["fair"]),
             )
+        except ClusterError:
+            raise
         except Exception as error:
             logger.debug("The fit failed", exc_info=True)
             return Measurements(point, {}, error=error_message(error))

@@ -15,6 +15,7 @@ from fairsoft.audit.run import Attempt, Request
 from fairsoft.audit.verdicts import judge
 from fairsoft.config import Config
 from fairsoft.errors import FairsoftError, InputError
+from fairsoft.scratch import Machine
 from fairsoft.sweep.fitting import LARGE_TABLE, Fitter
 from fairsoft.sweep.grid import Grid, Measurements
 from fairsoft.sweep.recommendation import recommend
@@ -31,9 +32,9 @@ def begin(config: Config, audit: str, as_of: date | None, flow_run_id: str | Non
     return audit_steps.begin(config, Request(audit, as_of, flow_run_id=flow_run_id))
 
 
-def prepare(attempt: Attempt, grid: Grid) -> Fitter:
+def prepare(attempt: Attempt, grid: Grid, site: Machine | None = None) -> Fitter:
     """Read the records, and find an unusable warehouse now and not after the fits."""
-    fitter = Fitter(attempt, audit_steps.read(attempt), grid)
+    fitter = Fitter(attempt, audit_steps.read(attempt, site), grid)
     audit = attempt.audit
     if not any(each.judged.any() for each in judge(fitter.census.tally, audit)):
         raise InputError(
@@ -119,10 +120,11 @@ def run_sweep(
     as_of: date | None = None,
     call: Callable[..., Any] = operator.call,
     flow_run_id: str | None = None,
+    site: Machine | None = None,
 ) -> Sweep:
     """The flow gives a `call` that makes each step a task."""
     attempt = begin(config, audit, as_of, flow_run_id)
-    fitter = call(prepare, attempt, grid)
+    fitter = call(prepare, attempt, grid, site)
     # One at a time: a large fit uses every core, and small ones mostly hold Python's lock.
     fitted = [call(fit, fitter, n_clusters) for n_clusters in _with_progress(grid.clusters)]
     sweep: Sweep = call(decide, fitter, gather(attempt, fitter, fitted))

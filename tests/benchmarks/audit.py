@@ -1,11 +1,14 @@
-"""Whole audits of 1M and 10M records, write included: wall time and peak memory.
+"""Whole audits of large tables, write included: time, peak memory and temporary disk.
 
-    FAIRSOFT_DATA=folder python -m tests.benchmarks.audit [--direct]
+    FAIRSOFT_DATA=folder python -m tests.benchmarks.audit 2 20 [--direct] [--no-records]
 
-Each size runs for two nights, as the second also reads the first back to measure drift.
+The sizes are in millions. With records stored each runs for two nights, as the second also reads
+the first back to measure drift.
 """
 
+import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,11 +21,9 @@ import polars as pl
 
 from tests import public_data
 
-CONFIG = """
-warehouse = "warehouse.duckdb"
-
+PART_ROWS = 500_000
+AUDIT = """
 [audits.adult]
-table = "people"
 key = "id"
 features = ["a", "b", "c", "d", "e"]
 protected = ["sex"]
@@ -30,37 +31,67 @@ model = { n_clusters = 10, fairlets = "none" }
 """
 
 
-def write_source(folder, n_records):
-    features, groups = public_data.resampled_adult(Path(os.environ["FAIRSOFT_DATA"]), n_records)
-    people = pl.DataFrame(features, schema=list("abcde")).hstack(groups).with_row_index("id")
-    with duckdb.connect(folder / "warehouse.duckdb") as connection:
-        connection.from_arrow(people.to_arrow()).create("people")
-    (folder / "fairsoft.toml").write_text(CONFIG)
+def write_parts(folder, n_records):
+    folder.mkdir()
+    for start in range(0, n_records, PART_ROWS):
+        size = min(PART_ROWS, n_records - start)
+        features, groups = public_data.resampled_adult(
+            Path(os.environ["FAIRSOFT_DATA"]), size, start
+        )
+        people = pl.DataFrame(features, schema=list("abcde")).hstack(groups)
+        people.with_row_index("id", start).write_parquet(
+            folder / f"{start}.parquet", compression="lz4"
+        )
 
 
-def audit(folder, night):
-    """Seconds, and the peak resident memory in GB."""
-    command = [Path(sys.executable).with_name("fairsoft"), "run", "--as-of", night, *sys.argv[1:]]
-    start = time.perf_counter()
+def write_table(folder, n_records):
+    write_parts(folder / "parts", n_records)
+    with duckdb.connect(folder / "warehouse.duckdb", config={"memory_limit": "1GB"}) as connection:
+        connection.read_parquet(str(folder / "parts" / "*.parquet")).create("people")
+    shutil.rmtree(folder / "parts")
+
+
+def apart(function, *arguments):
+    """In a process of its own, since a child inherits its parent's peak memory."""
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(function, *arguments).result()
+
+
+def audit(folder, *options):
+    """Wall seconds, CPU seconds, peak resident GB, and the most GB that the disk gained."""
+    command = [Path(sys.executable).with_name("fairsoft"), "run", *options]
+    start, free, disk = time.perf_counter(), shutil.disk_usage(folder).free, 0
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        disk = max(disk, free - shutil.disk_usage(folder).free)
+        time.sleep(0.1)
+    _, status, usage = ended
     if status:
         sys.exit("The audit failed.")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9
+    memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, memory / 1e9, disk / 1e9
 
 
-def two_nights(n_records):
-    with tempfile.TemporaryDirectory() as folder:
-        # In a process of its own, since a child inherits its parent's peak memory.
-        with ProcessPoolExecutor(1) as pool:
-            pool.submit(write_source, Path(folder), n_records).result()
-        return [audit(folder, night) for night in ("2026-01-01", "2026-01-02")]
+def nights(n_records, arguments):
+    with tempfile.TemporaryDirectory() as name:
+        apart(write_table, folder := Path(name), n_records)
+        stored = f"store_records = {str(not arguments.no_records).lower()}"
+        config = f'warehouse = "warehouse.duckdb"\n{AUDIT}table = "people"\n{stored}'
+        (folder / "fairsoft.toml").write_text(config)
+        for night in range(1, 2 if arguments.no_records else 3):
+            yield audit(folder, "--as-of", f"2026-01-0{night}", *["--direct"] * arguments.direct)
 
 
 if __name__ == "__main__":
-    two_nights(10_000)  # compiles the kernels
-    small, large = two_nights(1_000_000), two_nights(10_000_000)
-    for night, (one, ten) in enumerate(zip(small, large, strict=True), start=1):
-        print(f"Night {night}: 1M {one[0]:.0f} s, {one[1]:.2f} GB", end="")
-        print(f"; 10M {ten[0]:.0f} s, {ten[1]:.2f} GB; time ratio {ten[0] / one[0]:.1f}")
+    parser = argparse.ArgumentParser()
+    parser.add_argument("millions", type=float, nargs="+")
+    parser.add_argument("--direct", action="store_true")
+    parser.add_argument("--no-records", action="store_true")
+    arguments = parser.parse_args()
+    next(nights(10_000, arguments))  # compiles the kernels
+    for millions in arguments.millions:
+        for night, figures in enumerate(nights(int(millions * 1e6), arguments), 1):
+            line = (
+                "{:g}M, night {}: {:.0f} s, {:.0f} s of CPU, {:.2f} GB of memory, {:.1f} GB of disk"
+            )
+            print(line.format(millions, night, *figures), flush=True)

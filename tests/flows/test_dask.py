@@ -1,6 +1,7 @@
 """Members and audits on a loopback Dask cluster of two worker processes."""
 
 import json
+import os
 import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -11,11 +12,18 @@ import pytest
 from fairsoft.audit import run as steps
 from fairsoft.audit.run import Request
 from fairsoft.config import load_config
+from fairsoft.errors import ClusterError
 from fairsoft.flows.audit import run_audit
-from tests.audit.harness import night
+from fairsoft.flows.cluster import site_of
+from fairsoft.flows.sweep import sweep_flow
+from fairsoft.sources import dealing, read_extract
+from fairsoft.sweep.grid import Grid
+from fairsoft.sweep.run import run_sweep
+from tests.audit.harness import night, people
 from tests.flows.harness import MODEL, PATIENCE, Project, audit
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
+dask = pytest.importorskip("dask")
 pytestmark = pytest.mark.usefixtures("prefect_server")
 
 ENSEMBLE = MODEL.replace("n_runs = 2", "n_runs = 6")
@@ -97,6 +105,81 @@ def test_a_worker_that_is_killed_while_fitting_changes_nothing(project, client):
     outcome = run_audit(project.path, Request("people", night(1)))
     assert (outcome.error, len(client.nthreads())) == (None, 1)
     assert assignments(project, outcome.run_id) == local_result(project)
+
+
+def in_blocks(project, client, monkeypatch, source="parts", more=MODEL):
+    """The audit `people` reads 600 records as six blocks, from Parquet parts or from the table."""
+    monkeypatch.setattr(dealing, "BLOCK_ROWS", 100)
+    (project.folder / "parts").mkdir()
+    for number, part in enumerate(people().iter_slices(250)):
+        part.write_parquet(project.folder / "parts" / f"{number}.parquet")
+    text = audit(more=more)
+    if source == "parts":
+        text = text.replace('table = "people"', 'file = "parts/*.parquet"')
+    project.configure(f'dask = "{client.scheduler.address}"', text)
+
+
+@pytest.mark.parametrize("source", ["parts", "table"])
+def test_blocks_give_the_local_result_also_if_a_worker_is_killed(
+    project, client, monkeypatch, source
+):
+    in_blocks(project, client, monkeypatch, source, MODEL.replace('"none"', '"mwd"'))
+    local_result(project)  # The night before, whose labels go to the workers.
+    combine, pid = steps.combine, min(client.run(os.getpid).values())
+
+    def combine_after_a_loss(problem, members):
+        psutil.Process(pid).kill()
+        return combine(problem, members)
+
+    with monkeypatch.context() as patch, distributed.get_task_stream(client) as stream:
+        patch.setattr(steps, "combine", combine_after_a_loss)
+        outcome = run_audit(project.path, Request("people", night(2)))
+    assert (outcome.error, len(workers_of(stream.data, "visit_block"))) == (None, 2)
+    local = steps.run_audit(load_config(project.path), Request("people", night(2)))
+    assert assignments(project, outcome.run_id) == assignments(project, local.run_id)
+    assert project.column("select distinct n_shared from fairsoft.drift") == [600]
+
+
+def test_each_worker_keeps_its_share_and_no_record_is_sent(project, client, monkeypatch):
+    def rows_held(store):
+        read = next(iter(store._shelves))
+        return os.getpid(), sum(len(store.get(read, n)["row_key"]) for n in store.numbers(read))
+
+    in_blocks(project, client, monkeypatch)
+    with site_of(client.scheduler.address) as site:
+        sent = []
+        monkeypatch.setattr(site, "taken", sent.append)
+        blocks = read_extract(load_config(project.path), "people", night(1), site).blocks
+        held = dict(site.run(dict.fromkeys(range(6), rows_held)))
+        assert blocks.sum(lambda block: len(block.keys)) == 600
+    assert (sent, sum(held.values()), len(held)) == ([], 600, 2)
+
+
+def test_files_that_change_before_a_worker_is_lost_are_refused(project, client, monkeypatch):
+    in_blocks(project, client, monkeypatch)
+    with site_of(client.scheduler.address) as site:
+        records = read_extract(load_config(project.path), "people", night(1), site)
+        people(seed=1)[:250].write_parquet(project.folder / "parts" / "0.parquet")
+        psutil.Process(min(client.run(os.getpid).values())).kill()
+        with pytest.raises(ClusterError, match="files changed"):
+            records.census()
+
+
+def test_a_sweep_of_blocks_is_the_local_one(project, client, monkeypatch):
+    in_blocks(project, client, monkeypatch)
+    grid = Grid((3,), 2, ("none",))
+    with distributed.get_task_stream(client) as stream:
+        sweep = sweep_flow(project.path, "people", grid)
+    assert len(workers_of(stream.data, "visit_block")) == 2
+    assert sweep.metrics.equals(run_sweep(load_config(project.path), "people", grid).metrics)
+
+
+def test_a_large_table_keeps_its_verdict_without_the_cluster(project, closed_port, monkeypatch):
+    monkeypatch.setattr(dealing, "BLOCK_ROWS", 100)
+    project.configure(f'dask = "tcp://127.0.0.1:{closed_port}"', audit(more=MODEL))
+    with dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        outcome = run_audit(project.path, Request("people"))
+    assert ("No Dask scheduler" in outcome.error, outcome.verdict) == (True, "pass")
 
 
 def test_without_a_scheduler_each_audit_says_so(project, closed_port):
