@@ -1,6 +1,6 @@
 """Whole audits of large tables, write included: time, peak memory and temporary disk.
 
-    FAIRSOFT_DATA=folder python -m tests.benchmarks.audit 2 20 [--direct] [--no-records]
+    FAIRSOFT_DATA=folder python -m tests.benchmarks.audit 2 20 [--direct] [--no-records] [--parquet]
 
 The sizes are in millions. With records stored each runs for two nights, as the second also reads
 the first back to measure drift.
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import duckdb
@@ -53,7 +54,7 @@ def write_table(folder, n_records):
 
 def apart(function, *arguments):
     """In a process of its own, since a child inherits its parent's peak memory."""
-    with ProcessPoolExecutor(1) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         pool.submit(function, *arguments).result()
 
 
@@ -74,9 +75,14 @@ def audit(folder, *options):
 
 def nights(n_records, arguments):
     with tempfile.TemporaryDirectory() as name:
-        apart(write_table, folder := Path(name), n_records)
+        folder, source = Path(name), 'table = "people"'
+        if arguments.parquet:
+            apart(write_parts, folder / "parts", n_records)
+            source = 'file = "parts/*.parquet"'
+        else:
+            apart(write_table, folder, n_records)
         stored = f"store_records = {str(not arguments.no_records).lower()}"
-        config = f'warehouse = "warehouse.duckdb"\n{AUDIT}table = "people"\n{stored}'
+        config = f'warehouse = "warehouse.duckdb"\n{AUDIT}{source}\n{stored}'
         (folder / "fairsoft.toml").write_text(config)
         for night in range(1, 2 if arguments.no_records else 3):
             yield audit(folder, "--as-of", f"2026-01-0{night}", *["--direct"] * arguments.direct)
@@ -87,6 +93,7 @@ if __name__ == "__main__":
     parser.add_argument("millions", type=float, nargs="+")
     parser.add_argument("--direct", action="store_true")
     parser.add_argument("--no-records", action="store_true")
+    parser.add_argument("--parquet", action="store_true")
     arguments = parser.parse_args()
     next(nights(10_000, arguments))  # compiles the kernels
     for millions in arguments.millions:

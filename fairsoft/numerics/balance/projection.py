@@ -35,6 +35,8 @@ MAX_PASSES = 200
 # A warm start needs 3 to 6 passes. One that is not near after this many needs softer log-odds.
 STAGE_PASSES = 20
 NEAR = 0.05
+# With this many of each group, a block says more than the sample that EM has seen.
+AMPLE_UNITS = 2_000
 COOLING = 4.0
 MAX_PIVOTS = 12
 LEAST_DAMPING, MOST_DAMPING = 1e-11, 1e6
@@ -70,6 +72,12 @@ def project(
 ) -> Tilt:
     """A tilt that keeps the promise, even if the search for the nearest one runs out."""
     dual = Dual(units, promise, n_clusters)
+    if len(units) > 2:
+        # One block is a fair sample, from whose solution few passes over all remain.
+        counts = Population.of(units.first).present[np.concatenate(promise.judged)]
+        if counts.min() >= AMPLE_UNITS:
+            first = Dual(units.first, promise, n_clusters)
+            _, start = first.solve(log_odds, start, TOLERANCE, STAGE_PASSES)
     best, _ = dual.solve(log_odds, start, TOLERANCE, MAX_PASSES)
     return Tilt(best.offsets, _blend(best.mass, dual.whole, promise), best.error <= TOLERANCE)
 

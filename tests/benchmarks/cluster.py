@@ -1,0 +1,83 @@
+"""An audit of Parquet parts on one machine, on two Dask workers, and with one of those killed.
+
+    FAIRSOFT_DATA=folder python -m tests.benchmarks.cluster MILLIONS MEMORY_LIMIT
+
+Dask itself ends a worker that passes 95% of its limit. The runs log the bytes that travel.
+"""
+
+import logging
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from distributed import Client, LocalCluster
+
+from fairsoft.audit import run as steps
+from fairsoft.config import load_config
+from fairsoft.flows.cluster import site_of
+from fairsoft.warehouse.connection import connect
+from tests.benchmarks.audit import AUDIT, apart, write_parts
+
+TABLES = "parameters", "members", "models", "clusters", "cluster_metrics", "profiles"
+
+
+def audit(config, address=None, before_combining=lambda: None):
+    """The stored rows."""
+
+    def call(step, *arguments):
+        if step is steps.combine:
+            before_combining()
+        return step(*arguments)
+
+    attempt, start = steps.begin(config, steps.Request("adult", trial=True)), time.perf_counter()
+    with site_of(address) as site:
+        steps.publish(attempt, steps.work(attempt, call, site=site))
+    print(f"{time.perf_counter() - start:.0f} s", flush=True)
+    with connect(config.warehouse) as connection:
+        sql = "select * exclude (run_id) from fairsoft.{} where run_id = $1 order by all"
+        return [connection.query(sql.format(name), [attempt.run_id]).rows() for name in TABLES]
+
+
+def usage():
+    """A worker's peak memory, and the size of its files, in GB."""
+    files = [path.stat() for path in Path("/proc/self/fd").iterdir() if path.is_file()]
+    disk = sum({each.st_ino: each.st_size for each in files if not each.st_nlink}.values())
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2]
+    return round(int(peak.split()[0]) * 1024 / 1e9, 2), round(disk / 1e9, 2)
+
+
+def main(millions, memory_limit):
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("fairsoft").setLevel(logging.INFO)
+    options = {"threads_per_worker": 1, "dashboard_address": None, "env": {"FAIRSOFT_THREADS": "1"}}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalCluster(
+            n_workers=2, host="127.0.0.1", memory_limit=memory_limit, **options
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        apart(write_parts, Path(folder, "parts"), int(float(millions) * 1e6))
+        path = Path(folder, "fairsoft.toml")
+        path.write_text(
+            f'warehouse = "w.duckdb"\n{AUDIT}file = "parts/*.parquet"\nstore_records = false'
+        )
+        config, address = load_config(path), cluster.scheduler_address
+
+        def kill():
+            print("Workers' memory and disk:", *client.run(usage).values())
+            psutil.Process(min(client.run(lambda: psutil.Process().pid).values())).kill()
+
+        shared = audit(config, address)
+        survived = audit(config, address, kill)
+        print("Workers' memory and disk:", *client.run(usage).values())
+        print(f"Memory of this process: {resource.getrusage(0).ru_maxrss * 1024 / 1e9:.2f} GB")
+        alone = audit(config)
+        print(f"As on one machine: {shared == alone}; with a worker killed: {survived == alone}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
