@@ -195,10 +195,14 @@ def _untested(whole: Judged, test: Judged) -> Iterator[Reason]:
 
 def _lucky(whole: Judged, test: Judged) -> Iterator[Reason]:
     """A quarter can clear a threshold by chance. The other records may only speak against it."""
-    attributes = whole.short - test.short
+    on_all, on_held = whole.short, test.short
     for reason in whole.reasons:
-        if reason.kind == "disparity" and reason.attribute in attributes:
-            message = f"The held-out records were lucky. On all records: {reason.message}"
+        if reason.kind != "disparity" or reason.attribute not in on_all:
+            continue
+        found = {each.verdict for each in test.reasons if each.attribute == reason.attribute}
+        is_graver = reason.verdict == Verdict.FAIL and Verdict.FAIL not in found
+        if is_graver or reason.attribute not in on_held:
+            message = f"The held-out records do not show it, but on all records: {reason.message}"
             yield replace(reason, kind="coverage", message=message)
 
 

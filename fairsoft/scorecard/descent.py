@@ -143,7 +143,7 @@ class Descent:
         floor = goal.floor * (to_rates.sum(axis=1) > 0)[bounds.above]
         shortfall = _Shortfall(bounds.at(floor), to_rates, goal)
         # A bound is about ratios, so the same mass matters more in a smaller segment.
-        sizes = np.maximum(mass.sum(axis=0), goal.smallest)
+        sizes = np.maximum(mass.sum(axis=0), goal.smallest).clip(sample.shares.min())
         stiffness = STIFFNESS / np.concatenate([sizes[bounds.segment], sizes, sizes])
 
         def soften(coordinates: Floats) -> tuple[Floats, Floats, Floats]:

@@ -40,9 +40,12 @@ def headline(proposal: Proposal) -> str:
         limits = "the thresholds, as far as they are not waived," if is_waived else "the thresholds"
         return f'Scorecard "{proposal.name}" meets {limits} on {held}.'
     if header["verdict"] == Verdict.FAIL:
-        return f'No scorecard reached the thresholds. The best, "{proposal.name}", fails on {held}.'
+        where = held if Verdict.FAIL in short_cells(proposal)["verdict"] else "the whole table"
+        return (
+            f'No scorecard reached the thresholds. The best, "{proposal.name}", fails on {where}.'
+        )
     doubt = f'Scorecard "{proposal.name}" is not shown to meet the thresholds on {held}.'
-    if header["verdict_before"] == Verdict.FAIL and header["verdict"] == Verdict.WARN:
+    if proposal.is_repair and (header["verdict_before"], header["verdict"]) == ("fail", "warn"):
         return f"{doubt} It does turn a fail into a warning."
     return doubt
 
@@ -342,8 +345,9 @@ def trade_off(proposal: Proposal) -> Table:
     return Table(
         "The trade-off",
         ["", "balance", "impact ratio", *costs],
-        rows if len(rows) > 1 else [],
-        note="Expected on new records, by cross-validation within those that were fitted.",
+        rows if proposal.options["price"].n_unique() > 1 else [],
+        note="Expected on new records, by cross-validation within those that were fitted. Cells of "
+        "a few records are left out.",
     )
 
 

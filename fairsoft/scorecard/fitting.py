@@ -212,7 +212,7 @@ def repair(
         head_start = np.where(is_open, head_start, -np.inf)
         goal = replace(goal, head_start=head_start, temperature=REPAIR.sharp)
         candidates = [
-            replace(each, loss=float(1 - _traffic(sample, origins, each.points).trace()))
+            replace(each, loss=float(sample.shares @ (sample.labels(each.points) != origins)))
             for each in search.candidates(goal, unchanged.ratios)
         ]
 

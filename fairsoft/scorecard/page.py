@@ -27,7 +27,7 @@ def page(proposal: Proposal) -> str:
         digest=digest,
         versions=json.loads(proposal.header["versions"]),
         cells=_cells(proposal),
-        chart=_data_uri(_trade_off(proposal)) if len(proposal.options) > 1 else None,
+        chart=_data_uri(_trade_off(proposal)) if digest.trade_off(proposal).rows else None,
     )
 
 
@@ -58,8 +58,9 @@ def _trade_off(proposal: Proposal) -> Figure:
         axes.axhline(limit, color=MUTED, linewidth=0.8, linestyle="--")
     chosen = options.filter("is_chosen")["price"].item()
     axes.axvline(chosen, color=RULE, linewidth=6, zorder=0)
-    axes.text(chosen, 1.01, "this scorecard", ha="center", fontsize=9, color=MUTED)
-    axes.set_ylim(max(0, options["impact_ratio"].to_numpy().min() - 0.1), 1)
+    axes.text(chosen, 1.005, "this scorecard", ha="center", fontsize=9, color=MUTED)
+    lowest = options.select(*digest.MEASURES).to_numpy().min()
+    axes.set_ylim(max(0, min(lowest, 0.8) - 0.1), 1)
     axes.margins(x=0.12)
     axes.set_xlabel("Records moved" if proposal.is_repair else "Cost over k-means", color=MUTED)
     if proposal.is_repair:

@@ -39,7 +39,8 @@ comment on column fairsoft.scorecards.finished_at is 'When it was ready to store
 comment on column fairsoft.scorecards.kind is 'repair, of the existing segments, or fresh.';
 comment on column fairsoft.scorecards.meets_thresholds is
     'Whether every group that the audit judges was tested, none fell short there or on all records, and sizes kept their limit.';
-comment on column fairsoft.scorecards.verdict is 'The audit''s verdict on the held-out records.';
+comment on column fairsoft.scorecards.verdict is
+    'The audit''s verdict on the held-out records, or a graver one if all records show more or the test is incomplete.';
 comment on column fairsoft.scorecards.verdict_before is
     'That on the same records under the existing segments, or without any under k-means.';
 comment on column fairsoft.scorecards.moved_share is 'For a repair: the share of all records that it moves.';

@@ -75,7 +75,7 @@ def test_a_lucky_quarter_is_not_called_good(bank):
     made = bank.propose(features=["x"], categorical=[])
     assert made.cells.filter(stage="after")["impact_ratio"].min() > 0.8
     assert (made.exit_status, made.header["verdict"]) == (1, "fail")
-    assert "were lucky" in made.reasons["message"][0]
+    assert "but on all records" in made.reasons["message"][0]
 
 
 def test_a_group_too_small_for_the_test_is_not_called_good(bank):
@@ -173,3 +173,15 @@ def test_adults_hours_are_repaired_within_twice_the_fewest_moves(real_data, tmp_
     assert made.exit_status == 0
     assert least_ratios(new["scorecard_segment"], new["sex"])[0] >= 0.8
     assert (new["segment"] != new["scorecard_segment"]).mean() <= 2 * made.header["fewest_share"]
+
+
+def test_probabilities_are_repaired_by_their_likeliest_segment_even_if_one_never_is(bank):
+    def with_chances(people):
+        high = 1 / (1 + ((48 - pl.col("income")) / 4).exp())
+        return people.with_columns(low=1 - high, high=high, never=pl.lit(0.0))
+
+    bank.load(with_chances(customers()))
+    made = bank.propose(existing={"probabilities": ["low", "never", "high"]})
+    new = placed(bank, made, with_chances(customers(20_000, seed=1)))
+    assert set(new["scorecard_segment"]) == {"low", "high"}
+    assert min(least_ratios(new["scorecard_segment"], new["sex"])) >= 0.8
