@@ -20,6 +20,15 @@ GRACE = 3
 
 def main(descriptor: int, database: Path, cache: Path | None) -> None:
     """Given a `cache`, the server is temporary: it has no UI and no background services."""
+    is_built = threading.Event()
+
+    def stop_with_parent() -> None:
+        os.read(0, 1)  # The pipe closes however the parent ends, even by SIGKILL.
+        if not is_built.is_set():
+            os._exit(0)  # It has served nobody, and has written nothing that is kept.
+        server.should_exit = True
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     gc.disable()  # Imports make much that lasts and little garbage.
     import uvicorn
     from prefect.server.api import collections
@@ -36,14 +45,9 @@ def main(descriptor: int, database: Path, cache: Path | None) -> None:
         timeout_graceful_shutdown=GRACE,
     )
     server = uvicorn.Server(config)
+    is_built.set()
     gc.freeze()
     gc.enable()
-
-    def stop_with_parent() -> None:
-        os.read(0, 1)  # The pipe closes however the parent ends, even by SIGKILL.
-        server.should_exit = True
-
-    threading.Thread(target=stop_with_parent, daemon=True).start()
     server.run([socket.socket(fileno=descriptor)])
 
 
