@@ -53,7 +53,7 @@ def recommend(
     if len(passing) > 1:
         reasons.append(
             f"Of the {len(passing)} choices there that meet the thresholds, it has the tightest "
-            "clusters. Where two are within 1%, the higher min_balance wins."
+            "clusters, to within 1%."
         )
     elif len(rivals) > 1:
         reasons.append("It is the only choice there that meets the thresholds.")
