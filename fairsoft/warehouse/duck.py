@@ -20,6 +20,8 @@ from fairsoft.warehouse.dialects import dialect_of, quoted
 
 logger = logging.getLogger(__name__)
 
+ROW_GROUP = 122_880
+
 CONFIG: dict[str, str | bool | int | float | list[str]] = {
     # Analysts' 1.4 and 1.5 clients cannot open the format that 2.0 writes by default.
     "storage_compatibility_version": "v1.4.0",
@@ -65,7 +67,10 @@ class DuckDriver:
         self.duck.execute(sql, list(parameters)).fetchall()
 
     def append(self, table: str, frame: pl.DataFrame) -> None:
-        self.duck.register("appended", frame.to_arrow())
+        # A transaction holds on to all that is registered in it. A spent stream holds no rows.
+        rows = frame.to_arrow()
+        stream = pa.RecordBatchReader.from_batches(rows.schema, iter(rows.to_batches(ROW_GROUP)))
+        self.duck.register("appended", stream)
         self.execute(f"insert into {quoted(*table.split('.'))} by name select * from appended", ())
         self.duck.unregister("appended")
 

@@ -3,6 +3,7 @@
 import gc
 import logging
 import tempfile
+import weakref
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from polars.testing import assert_frame_equal
 from fairsoft import scratch
 from fairsoft.location import Location
 from fairsoft.sources import dealing, read_extract
+from fairsoft.warehouse.connection import connect
 from tests.audit.harness import Site, night
 from tests.generated import naive_balance
 
@@ -250,3 +252,12 @@ def test_keys_are_spread_evenly_by_a_hash_of_their_bytes():
         keys = pl.select(pl.format(pattern, pl.int_range(100_000) * 1000)).to_series()
         sizes = np.bincount((dealing.key_hashes(keys) >> np.uint64(60)).astype(int))
         assert sizes == pytest.approx(np.full(16, 6250), rel=0.05)
+
+
+def test_a_transaction_does_not_hold_the_rows_that_it_has_taken(duck):
+    with connect(duck.warehouse, write=True) as connection, connection.transaction():
+        connection.execute("create table numbers (value double)")
+        watched = weakref.ref(values := np.arange(1000.0))
+        connection.append("numbers", pl.DataFrame({"value": values}))
+        del values
+        assert watched() is None
