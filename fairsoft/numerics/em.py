@@ -18,6 +18,8 @@ from fairsoft.settings import Settings
 # The next step corrects what is left, and the projection after the last step is exact.
 STEP_TOLERANCE = 1e-2
 STEP_PASSES = 20
+# But what is left can also keep EM circling, so a long fit gets stricter.
+LOOSE_STEPS, LATE_TOLERANCE = 30, 1e-5
 CHUNK_TERMS = 2**19  # 4 MB
 KEPT_TERMS = 2**23  # 64 MB
 
@@ -64,7 +66,10 @@ def fit_mixture(
     terms, search, previous = _terms(units, family), None, -np.inf
     for n_iter in range(1, settings.max_iter + 1):
         if dual:
-            objective, moments, search = _expect_balanced(dual, terms, mixture, family, search)
+            tolerance = STEP_TOLERANCE if n_iter <= LOOSE_STEPS else LATE_TOLERANCE
+            objective, moments, search = _expect_balanced(
+                dual, terms, mixture, family, search, tolerance
+            )
         else:
             (objective,), moments = _expect(units, terms, mixture, family)
         mixture = family.maximise(moments)
@@ -228,6 +233,7 @@ def _expect_balanced(
     mixture: Mixture,
     family: Family,
     search: Search | None,
+    tolerance: float,
 ) -> tuple[float, Floats, Search]:
     units, size = dual.units.only, _chunk_rows(family)
 
@@ -241,7 +247,7 @@ def _expect_balanced(
     def odds(_: Units, rows: slice) -> Floats:
         return part(rows.start, rows.stop)
 
-    best, search = dual.solve(odds, search, STEP_TOLERANCE, STEP_PASSES)
+    best, search = dual.solve(odds, search, tolerance, STEP_PASSES)
 
     def visit(rows: slice) -> tuple[Floats]:
         table, _ = tilted(odds(units, rows), best.offsets, units.cells[rows], units.composition)

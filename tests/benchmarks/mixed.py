@@ -1,9 +1,10 @@
 """The blind fit of numbers, categories and gaps, beside StepMix's.
 
-FAIRSOFT_DATA=folder uv run --group benchmarks python -m tests.benchmarks.mixed
+FAIRSOFT_DATA=folder uv run --group benchmarks python -m tests.benchmarks.mixed [planted bank]
 """
 
 import os
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -31,10 +32,8 @@ def for_stepmix(frame, categories):
     return get_mixed_descriptor(coded.to_pandas(), **columns)
 
 
-def stepmix(descriptor, n_clusters, seed, **options):
-    return StepMix(
-        n_clusters, measurement=descriptor, random_state=seed, verbose=0, progress_bar=0, **options
-    )
+def stepmix(descriptor, n_clusters, seed):
+    return StepMix(n_clusters, measurement=descriptor, random_state=seed, verbose=0, progress_bar=0)
 
 
 def ours(categories, n_clusters, seed, **options):
@@ -55,7 +54,6 @@ def planted():
         table, descriptor = for_stepmix(frame, list("abcd"))
         found = {
             "StepMix": stepmix(descriptor, 4, seed).fit(table).predict(table),
-            "StepMix, n_init=5": stepmix(descriptor, 4, seed, n_init=5).fit(table).predict(table),
             "fairsoft": ours(list("abcd"), 4, seed).fit_predict(frame),
             "fairsoft, diag": ours(list("abcd"), 4, seed, covariance="diag").fit_predict(frame),
         }
@@ -96,5 +94,7 @@ def bank():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    planted()  # also compiles the kernels
-    bank()
+    ours(list("abcd"), 4, 0).fit(mixed_clusters(0)[0])  # compiles the kernels
+    benchmarks = {each.__name__: each for each in (planted, bank)}
+    for name in sys.argv[1:] or benchmarks:
+        benchmarks[name]()

@@ -172,3 +172,11 @@ def test_the_floor_lifts_only_the_variances_under_it(covariance):
     plain = np.cov(features.T, bias=True)
     spreads = np.linalg.eigvalsh(plain) if covariance == "full" else np.sort(plain.diagonal())
     np.testing.assert_allclose(np.linalg.eigvalsh(model.covariances_[0, 0]), spreads.clip(0.01))
+
+
+def test_loose_projections_do_not_keep_em_circling():
+    rng = np.random.default_rng(0)
+    groups = rng.random(6000) < 0.35
+    features = rng.normal(size=(6000, 3)) + 2 * groups[:, None]
+    model = FairSoftClustering(n_runs=1, covariance="kmeans")
+    assert model.fit(features, sensitive_features=groups).n_iter_ < 100

@@ -176,6 +176,16 @@ def test_the_blocked_solver_takes_any_scale_and_far_records(rng, unit, discrete)
     assert star_cost(metric, points, found) <= 1.1 * star_cost(metric, points, plain)
 
 
+@pytest.mark.parametrize("unit", [1e-60, 1e60])
+def test_euclidean_fairlets_are_as_cheap_in_any_unit(unit):
+    (points, groups), standard = wage_gap(), Mixture.spherical(np.zeros((1, 2)), np.ones(2))
+    plain, found = (
+        blocked_hubs(points * own, groups == "a", 2, standard, np.random.default_rng(0))
+        for own in (1, unit)
+    )
+    assert star_cost(standard, points, found) <= 1.02 * star_cost(standard, points, plain)
+
+
 @pytest.mark.parametrize("load", [public_data.adult, public_data.bank])
 def test_blocked_solver_is_within_a_tenth_of_the_optimum_on_real_data(real_data, load):
     features, groups = load(real_data)

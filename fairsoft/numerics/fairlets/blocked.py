@@ -6,6 +6,7 @@ raise the cost.
 
 import logging
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 MOST_BLOCK_FAIRLETS, LEAST_BLOCK_FAIRLETS = 32, 4
 # A record's time goes as the fairlets' size times the square of their number. This bounds it.
 BLOCK_EFFORT = 8_192
+REACH = 1e-2, 1e7  # deviations; only the Euclidean metric of unscaled numbers leaves this range
 BLOCKS_PER_TASK = 128
 PROGRESS_RECORDS = 200_000
 
@@ -38,11 +40,15 @@ def blocked_hubs(
         passes = default_passes(len(points))
     ratio = max(side.sum(), (~side).sum()) / min(side.sum(), (~side).sum())
     width = int(np.clip((BLOCK_EFFORT / ratio) ** 0.5, LEAST_BLOCK_FAIRLETS, MOST_BLOCK_FAIRLETS))
-    # Work where the metric is about Euclidean. That also brings any unit into single precision.
-    precision = np.tensordot(metric.weights, metric.precisions, 1)
-    stretch = np.linalg.cholesky(precision)
-    places = np.hstack([points[:, : metric.n_numbers] @ stretch, points[:, metric.n_numbers :]])
-    rough, places = RoughMetric.of(metric, stretch), places.astype(np.float32)
+    # Work where the metric is about Euclidean, and in a unit that suits single precision.
+    stretch = np.linalg.cholesky(np.tensordot(metric.weights, metric.precisions, 1))
+    numbers = points[:, : metric.n_numbers] @ stretch
+    reach = max(numbers.max(initial=0), -numbers.min(initial=0)) or 1.0
+    unit = reach / np.clip(reach, *REACH)
+    rough = RoughMetric.of(
+        replace(metric, covariances=metric.covariances * unit**2), stretch / unit
+    )
+    places = np.hstack([numbers / unit, points[:, metric.n_numbers :]], dtype=np.float32)
     # The jitter shares equal points out evenly.
     jitter = rng.random(places.shape, dtype=np.float32) - 0.5
     places += 1e-6 * jitter * (1 + np.abs(places))
