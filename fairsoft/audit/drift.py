@@ -111,7 +111,8 @@ def find_falls(
             measure=pl.lit(measure),
             previous_value=f"{measure}_before",
             value=measure,
-            drop=pl.col(f"{measure}_before") - pl.col(measure),
+            # To lose a lead over the reference group is no fall.
+            drop=pl.col(f"{measure}_before").clip(upper_bound=1) - pl.col(measure),
         )
         for measure in MEASURES
     ).filter(pl.col("drop") > thresholds.max_balance_drop + TOLERANCE)
@@ -136,7 +137,9 @@ def fall_reasons(
         if moved_share is not None:
             messages[-1] += f" Since the previous run, {moved_share:.1%} of records have moved."
         messages[-1] += (
-            f" Also changed: {changes}." if changes else " Settings and versions are unchanged."
+            f" Also changed: {changes}."
+            if changes
+            else " Settings and versions are those of the previous run."
         )
         for message in messages:
             yield Reason(Verdict.WARN, "drift", message, attribute)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from fairsoft.audit import waivers
 from fairsoft.audit.verdicts import Judgement, Verdict, clearest_first, counting, least, overall
 from fairsoft.config import Audit
 from fairsoft.models import MODELS
-from fairsoft.numerics.blocks import Bools
+from fairsoft.numerics.blocks import Bools, Floats
 from fairsoft.numerics.comparisons import shares_apart
 from fairsoft.numerics.tally import Tally
 from fairsoft.text import TOLERANCE, counted, ratio
@@ -139,21 +140,22 @@ def _by_attribute(model: str, judgement: Judgement, audit: Audit) -> Iterator[Re
         message = f"Cannot judge {name}: {lack(judgement, audit)}"
         yield Reason(Verdict.INSUFFICIENT, "coverage", message, name)
         return
-    if math.isnan(judgement.soft.balance):
+    short = cells.drop_nulls("measure")
+    if short.is_empty() and math.isnan(judgement.soft.balance + judgement.soft.impact_ratio):
         message = f"Cannot judge {name}: no favourable segment has records that can be compared."
         yield Reason(Verdict.INSUFFICIENT, "coverage", message, name)
         return
-    short = cells.drop_nulls("measure")
     if short.is_empty():
-        where = " in favourable segments" if cells["is_favourable"].any() else ""
+        is_one_sided = cells["is_favourable"].any()
+        scope = " counting only too few in a favourable segment," if is_one_sided else ""
         message = (
-            f"By {name}, the least balance{where} is {ratio(judgement.soft.balance)} and the least "
+            f"By {name},{scope} the least balance is {ratio(judgement.soft.balance)} and the least "
             f"impact ratio {ratio(judgement.soft.impact_ratio)}. Neither is under its threshold."
         )
         yield Reason(Verdict.PASS, "disparity", message, name)
     for is_waived in False, True:
         if not (own := short.filter(is_waived=is_waived)).is_empty():
-            yield from _shortfalls(model, judgement, own)
+            yield from _shortfalls(model, judgement, own, audit)
     if judgement.sums.strata:
         yield from _hidden_by_strata(model, judgement, audit)
     if not judgement.judged.all():
@@ -164,7 +166,9 @@ def _by_attribute(model: str, judgement: Judgement, audit: Audit) -> Iterator[Re
         yield Reason(Verdict.WARN, "coverage", message, name)
 
 
-def _shortfalls(model: str, judgement: Judgement, cells: pl.DataFrame) -> Iterator[Reason]:
+def _shortfalls(
+    model: str, judgement: Judgement, cells: pl.DataFrame, audit: Audit
+) -> Iterator[Reason]:
     """The clearest cells of the gravest kind. The last of them also counts the others."""
     name, sums, cells = judgement.attribute, judgement.sums, clearest_first(cells)
     verdict, is_waived = Verdict(cells["verdict"][0]), cells["is_waived"][0]
@@ -172,6 +176,7 @@ def _shortfalls(model: str, judgement: Judgement, cells: pl.DataFrame) -> Iterat
     known = f"the {counted(sums.sizes.sum())} of known {name}"
     population = known if sums.n_unknown else "all records"
     basis = "Within strata: " if sums.strata else "Estimated: " if sums.is_estimated else ""
+    basis = basis or ("By weight: " if audit.weight else "")
     messages = [
         f"{basis}{describe_cell(model, cell, population)}, {_against_threshold(cell)}."
         for cell in named.iter_rows(named=True)
@@ -199,27 +204,47 @@ def _hidden_by_strata(model: str, judgement: Judgement, audit: Audit) -> Iterato
     hidden = strata.drop_nulls("measure").sort("impact_ratio_high", maintain_order=True)
     for cell in hidden.head(NAMED_CELLS).iter_rows(named=True):
         message = (
-            f'Pooling hides a gap in stratum "{cell["stratum"]}", which other strata cancel. '
+            f'Pooling hides a gap in stratum "{cell["stratum"]}", which the others outweigh. '
             f"{describe_cell(model, cell, 'the stratum')}."
         )
         yield Reason(Verdict.WARN, "disparity", message, name)
 
     thresholds, raw = audit.thresholds, least(cells, "raw_balance", "raw_impact_ratio")
+    has_raw_gap = raw[0] < thresholds.min_balance or raw[1] < thresholds.min_impact_ratio
     judged = cells.filter(pl.col("group_name").is_in(_groups(judgement, judgement.judged)))
     lost = judged.filter(pl.col("balance").is_null(), counting("raw_balance").is_not_null())
     if not lost.is_empty():
         places = [place(model, each) for each in lost["cluster_name"].unique(maintain_order=True)]
         message = f"By {name}, the strata leave nobody to compare with in {listed(places)}."
         yield Reason(Verdict.WARN, "coverage", message, name)
-    elif raw[0] < thresholds.min_balance or raw[1] < thresholds.min_impact_ratio:
-        apart = shares_apart(judgement.sums.hard.known.plain.sum(axis=2))
-        if groups := _groups(judgement, judgement.judged & (apart > thresholds.max_unknown)):
-            message = (
-                f"The strata nearly separate the groups by {name}, so they may hide the gap that "
-                f"shows without them. Over {thresholds.max_unknown:.0%} of "
-                f"""{listed([f'"{group}"' for group in groups])} have few others beside them."""
-            )
-            yield Reason(Verdict.WARN, "coverage", message, name)
+    elif has_raw_gap and (apart := listed(_set_apart(judgement, audit), "; of ")):
+        message = (
+            f"The strata nearly separate the groups by {name}, so they may hide the gap that "
+            f"shows without them. Over {thresholds.max_unknown:.0%} of {apart}."
+        )
+        yield Reason(Verdict.WARN, "coverage", message, name)
+
+
+def _set_apart(judgement: Judgement, audit: Audit) -> list[str]:
+    """In words, the groups that strata keep from the rest, or from one that they trail."""
+    sums, judged, limit = judgement.sums, judgement.judged, audit.thresholds.max_unknown
+    sizes = sums.hard.known.plain.sum(axis=2)
+    from_rest = shares_apart(sizes, sizes.sum(axis=1, keepdims=True) - sizes)
+    if groups := _groups(judgement, judged & (from_rest > limit)):
+        return [f'"{group}" have few others beside them' for group in groups]
+
+    raw: Floats = judgement.cells.select(counting("raw_impact_ratio")).to_numpy()
+    raw = np.where(judged[:, None], raw.reshape(len(judged), -1), np.nan)
+    highest = np.nan_to_num(raw).argmax(axis=0)
+    trails = np.zeros((len(judged), len(judged)), dtype=bool)
+    groups_behind, clusters = np.nonzero(raw < audit.thresholds.min_impact_ratio - TOLERANCE)
+    reference = judgement.reference
+    trails[groups_behind, highest[clusters] if reference is None else reference] = True
+    return [
+        f'"{sums.groups[own]}" have few of "{sums.groups[other]}" beside them'
+        for own, other in np.argwhere(trails | trails.T)
+        if shares_apart(sizes[:, own], sizes[:, other]) > limit
+    ]
 
 
 def lack(judgement: Judgement, audit: Audit) -> str:
@@ -227,8 +252,8 @@ def lack(judgement: Judgement, audit: Audit) -> str:
     needed = (
         f"two groups of {audit.min_group_size:,} records or more{_that_count(judgement, audit)}"
     )
-    if reference := audit.reference.get(judgement.attribute):
-        needed += f', with "{reference}" among them'
+    if judgement.reference is not None:
+        needed += f', with "{judgement.sums.groups[judgement.reference]}" among them'
     return f"that takes {needed}, and it has {_unjudged(judgement) or 'no known values'}."
 
 

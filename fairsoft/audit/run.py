@@ -263,7 +263,8 @@ def problem_of(records: Extract, audit: Audit) -> Problem:
     if audit.model is None or not records.feature_names:
         raise InputError("The audit needs features and a model table to fit clusters.")
     complete, judged = records.complete, None
-    if audit.strata or audit.estimated or audit.reference:  # Then size alone does not decide.
+    # With any of these, size alone does not decide.
+    if audit.strata or audit.estimated or audit.reference or audit.weight:
         judged = [each.judged for each in pairings_of(complete.census().tally, audit)]
     table = complete.blocks.map(
         lambda own: Observations(own.feature_table, own.attributes, own.weights, own.counts)

@@ -79,7 +79,7 @@ def describe(
             least = ratio(min(known))
             yield f"The blind clustering, which ignores groups, has a balance of {least}."
     if nights is None:
-        yield "New: this is the audit's first result."
+        yield "New: no earlier date has a result."
         return
     since, last = verdict_since(run, nights), nights.runs.row(0, named=True)
     if since < as_of:

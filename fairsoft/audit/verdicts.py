@@ -41,6 +41,7 @@ class Judgement:
 
     sums: GroupSums
     judged: Bools  # (groups,)
+    reference: int | None  # its place among the groups
     soft: fairness.Fairness  # the worst case by responsibility
     hard: fairness.Fairness  # and by label
     cells: pl.DataFrame  # its rows of `cluster_metrics`
@@ -88,7 +89,7 @@ def judge(
 
         worsts = worst(sums.soft.known.mass, ""), worst(sums.hard.known.mass, "hard_")
         strata = _strata(sums, tally.clusters, pairing, cells, audit, risk)
-        return Judgement(sums, pairing.judged, *worsts, cells, strata)
+        return Judgement(sums, pairing.judged, pairing.reference, *worsts, cells, strata)
 
     return list(map(weigh, tally.attributes, pairings))
 
@@ -244,7 +245,8 @@ def _strata(
 ) -> pl.DataFrame:
     """Each stratum's figures, with the `measure` of any shortfall that the pooled cell hides.
 
-    That is one under its threshold, and under the pooled figure by more than chance explains.
+    That is one under its threshold, and under the pooled figure by more than chance explains. It
+    only warns, as a waived shortfall does, so waivers play no part.
     """
     if not sums.strata or not sums.groups:
         return pl.DataFrame()
@@ -263,7 +265,6 @@ def _strata(
     context = pooled.select(
         *CELL,
         "is_favourable",
-        "waiver_floor",
         *(counting(name).clip(upper_bound=1).alias(f"pooled_{name}") for name in MEASURES),
         passes=pl.col("verdict") == Verdict.PASS.value,
     )
@@ -271,7 +272,7 @@ def _strata(
     hidden = pl.coalesce(
         pl.when(
             is_tested,
-            counting(name) < _limit(name, audit.thresholds, waived=True) - TOLERANCE,
+            counting(name) < _limit(name, audit.thresholds, waived=False) - TOLERANCE,
             counting(f"{name}_high") < pl.col(f"pooled_{name}"),
         ).then(pl.lit(name))
         for name in MEASURES[::-1]

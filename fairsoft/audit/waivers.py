@@ -58,9 +58,18 @@ def remarks(
         else:
             terms = f"down to {waiver.floor:g}, by {waiver.approved_by}: {waiver.reason}"
             yield False, f"{subject} was approved until {waiver.until}, {terms.rstrip('.')}."
-            if days_left <= NOTICE_DAYS:
+            if days_left <= NOTICE_DAYS and not _is_renewed(waiver, waivers, named):
                 when = f"in {days_left} day{'s' * (days_left > 1)}" if days_left else "today"
-                yield True, f"{subject} ends {when}, on {waiver.until}. Then the thresholds apply."
+                yield True, f"{subject} ends {when}, on {waiver.until}."
+
+
+def _is_renewed(waiver: Waiver, waivers: Sequence[Waiver], cells: pl.DataFrame) -> bool:
+    """Whether others go on to cover each shortfall among its `cells`, down to its floor."""
+    left = cells.drop_nulls("measure")
+    for other in waivers:
+        if other.until > waiver.until and other.floor <= waiver.floor:
+            left = left.filter(~covers(other, left))
+    return left.is_empty()
 
 
 def scope(waiver: Waiver) -> str:

@@ -4,11 +4,12 @@ Counts are compared with those of a usual recent night. A difference is a doubt 
 lasted, and from then on it is what is usual.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 from scipy.special import bdtr
@@ -17,6 +18,7 @@ from fairsoft.audit.reasons import Reason, listed, place
 from fairsoft.audit.verdicts import CELL, Verdict
 from fairsoft.config import Audit
 from fairsoft.models import MODELS
+from fairsoft.numerics.groups import CROSS
 from fairsoft.text import counted, percent
 from fairsoft.warehouse.history import Nights
 
@@ -31,7 +33,7 @@ AS_GOOD_AS_GONE = 10
 
 @dataclass(frozen=True)
 class Night:
-    """One run's counts of records."""
+    """One run's counts of records, or their weights, which have a mean of 1."""
 
     as_of: date
     n_rows: int
@@ -42,23 +44,26 @@ class Night:
 
     @classmethod
     def of(
-        cls,
-        as_of: date,
-        was_doubted: bool,
-        clusters: pl.DataFrame,
-        cells: pl.DataFrame,
-        attributes: Sequence[str],
+        cls, run: Mapping[str, Any], clusters: pl.DataFrame, cells: pl.DataFrame, amount: str
     ) -> Self:
-        """From its rows of `clusters` and `cluster_metrics`."""
-        segments = _counts(clusters, "cluster_name")
-        known = {name: cells.filter(attribute=name) for name in attributes}
+        """`amount` is a column of its rows of `clusters` and `cluster_metrics`."""
+
+        def sums(rows: pl.DataFrame, name: str) -> Counter[str]:
+            totals = rows.group_by(name, maintain_order=True).agg(pl.sum(amount))
+            return Counter(dict(totals.iter_rows()))
+
+        def whole(amounts: Counter[str]) -> Counter[str]:
+            return Counter({name: round(each) for name, each in amounts.items()})
+
+        segments = sums(clusters, "cluster_name")
+        known = {name: cells.filter(attribute=name) for name in run["attributes"]}
         return cls(
-            as_of,
-            segments.total(),
-            was_doubted,
-            segments,
-            {name: _counts(rows, "group_name") for name, rows in known.items()},
-            {name: segments - _counts(rows, "cluster_name") for name, rows in known.items()},
+            run["as_of"],
+            round(segments.total()),
+            run["was_doubted"],
+            whole(segments),
+            {name: whole(sums(rows, "group_name")) for name, rows in known.items()},
+            {name: whole(segments - sums(rows, "cluster_name")) for name, rows in known.items()},
         )
 
     def unknown_share(self, attribute: str, segment: str | None) -> float:
@@ -77,32 +82,52 @@ def find_doubts(
     nights: Nights | None,
 ) -> list[Reason]:
     """`clusters` and `cells` are the audited model's rows tonight, and `nights` use their names."""
-    tonight = Night.of(as_of, False, clusters, cells, audit.protected)
-    recent = list(_recent(nights, audit.protected)) if nights else []
+    parts = {CROSS.join(names): names for names in audit.intersections}
+    run = {"as_of": as_of, "was_doubted": False, "attributes": [*audit.protected, *parts]}
     has_segments = MODELS[model].unit == "segment"
     limit = audit.thresholds.max_row_change
+
+    def in_amounts(amount: str) -> list[Night]:
+        return [
+            Night.of(run, clusters, cells, amount),
+            *(_recent(nights, amount) if nights else ()),
+        ]
+
+    tonight, *recent = in_amounts("n_records")
+    weighted = in_amounts("mass") if audit.weight else []
+
+    def unknown(attribute: str) -> list[Reason]:
+        terms = audit.thresholds.max_unknown, has_segments
+        found = list(_unknown(attribute, tonight, recent, *terms))
+        if found or not weighted:
+            return found
+        by_weight = _unknown(attribute, weighted[0], weighted[1:], *terms)
+        return [replace(each, message=f"By weight: {each.message}") for each in by_weight]
+
     doubts = [
         *(_out_of_sight(model, cells, nights) if nights else ()),
         *_rows(tonight, recent, limit),
     ]
-    for attribute in audit.protected:
+    unknowns = {attribute: unknown(attribute) for attribute in audit.protected}
+    for attribute, found in unknowns.items():
         having = [night for night in recent if attribute in night.groups]
-        doubts += _groups(attribute, tonight, having, limit)
-        doubts += _unknown(attribute, tonight, having, audit.thresholds.max_unknown, has_segments)
+        doubts += [*_groups(attribute, tonight, having, limit), *found]
+    for intersection, names in parts.items():
+        # It lacks all that any of its parts lacks.
+        doubts += [] if any(unknowns[name] for name in names) else unknown(intersection)
     if has_segments:
         doubts += _segments(tonight, recent)
     return doubts
 
 
-def _recent(nights: Nights, attributes: Sequence[str]) -> Iterator[Night]:
+def _recent(nights: Nights, amount: str) -> Iterator[Night]:
     """The latest first."""
     for run in nights.runs.head(RECENT_NIGHTS).iter_rows(named=True):
         clusters, cells = (
             rows.filter(as_of=run["as_of"]) for rows in (nights.clusters, nights.cells)
         )
         if not clusters.is_empty():
-            audited = [name for name in attributes if name in cells["attribute"]]
-            yield Night.of(run["as_of"], run["was_doubted"], clusters, cells, audited)
+            yield Night.of(run, clusters, cells, amount)
 
 
 def _usual(
@@ -112,8 +137,14 @@ def _usual(
     last = recent[:LASTING_NIGHTS]
     if not recent or (len(last) == LASTING_NIGHTS and not any(map(differs, last))):
         return None
-    trusted = [night for night in recent if not night.was_doubted] or recent
-    usual = sorted(trusted, key=lambda night: (count(night), night.as_of))[len(trusted) // 2]
+    trusted: list[Night] = []
+    for was_doubted, stretch in itertools.groupby(recent, lambda night: night.was_doubted):
+        if not was_doubted:
+            trusted += stretch
+        elif trusted and len(list(stretch)) >= LASTING_NIGHTS:
+            break  # A change lasted, so what came before it is usual no more.
+    ranked = sorted(trusted or recent, key=lambda night: (count(night), night.as_of))
+    usual = ranked[len(ranked) // 2]
     return usual if differs(usual) else None
 
 
@@ -238,8 +269,3 @@ def _out_of_sight(model: str, cells: pl.DataFrame, nights: Nights) -> Iterator[R
             f"{listed(named)}. Records are missing or too few, or the settings leave them out."
         )
         yield Reason(Verdict.INSUFFICIENT, "data", message, attribute)
-
-
-def _counts(rows: pl.DataFrame, name: str) -> Counter[str]:
-    sums = rows.group_by(name, maintain_order=True).agg(pl.col("n_records").sum())
-    return Counter(dict(sums.iter_rows()))

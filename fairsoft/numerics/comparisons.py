@@ -103,12 +103,14 @@ def matched(sizes: Floats) -> tuple[Floats, Floats]:
     return np.minimum(sizes, rest).sum(axis=0), with_each
 
 
-def shares_apart(sizes: Floats) -> Floats:
-    """Of each group that is no majority, the share in (strata, groups) where others are rare."""
-    rest = sizes.sum(axis=1, keepdims=True) - sizes
-    own, others = (each / each.sum(axis=0).clip(1) for each in (sizes, rest))
+def shares_apart(sizes: Floats, other_sizes: Floats) -> Floats:
+    """The share of a group in strata where the others are rare, or 0 if it outnumbers them.
+
+    Strata are the first axis of both.
+    """
+    own, others = (each / each.sum(axis=0).clip(1) for each in (sizes, other_sizes))
     apart = (own - RARE_FACTOR * others).clip(0).sum(axis=0)
-    return np.where(sizes.sum(axis=0) <= rest.sum(axis=0), apart, 0)
+    return np.where(sizes.sum(axis=0) <= other_sizes.sum(axis=0), apart, 0)
 
 
 def telling_shares(sums: Sums) -> Floats:

@@ -64,6 +64,7 @@ class Timeline:
     counting: list[Row]  # those of them that stand for their date, the oldest first
     trend: pl.DataFrame  # every attempt's rows of `metrics`
     alerts: pl.DataFrame
+    tried: list[date]  # every date of the audit that had more than a trial, in order
 
     @property
     def history(self) -> pl.DataFrame:
@@ -165,7 +166,9 @@ class Report:
     @property
     def attributes(self) -> list[str]:
         """In the order of their reasons, so the gravest first."""
-        return list(dict.fromkeys(row["attribute"] for row in self.reasons if row["attribute"]))
+        named = dict.fromkeys(row["attribute"] for row in self.reasons)
+        audited = set(self.stored.metrics["attribute"])
+        return [name for name in named if name in audited]
 
     @property
     def notes(self) -> list[Row]:
@@ -197,7 +200,10 @@ def read_timeline(
     own = [run for run in attempts if first <= run["as_of"] <= last]
     counted = [run for run in reversed(own) if run["run_id"] in counting]
     trend, alerts = (connection.query(sql, period) for sql in (TREND, ALERTS))
-    return Timeline(first, last, own, counted, trend, alerts)
+    tried = {
+        run["as_of"] for run in attempts if not (run["is_trial"] or standing.is_dated_ahead(run))
+    }
+    return Timeline(first, last, own, counted, trend, alerts, sorted(tried))
 
 
 def current_run_id(config: Config, audit: str, as_of: date | None) -> str:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import operator
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -21,6 +22,8 @@ MEASURES = {
     "hard_balance": "balance by label",
     "hard_impact_ratio": "impact ratio by label",
 }
+# A short period may be mostly a gap, so this many dates on either side help to show the habit.
+HABIT_DATES = 7
 
 
 @dataclass(frozen=True)
@@ -39,20 +42,25 @@ def events(timeline: Timeline) -> list[Event]:
 
 
 def missed_dates(timeline: Timeline) -> list[list[date]]:
-    """Each gap's dates: those on which a result was due, by the schedule or else by habit."""
-    runs = timeline.counting
-    dates = [run["as_of"] for run in runs]
-    waits = [(after - before).days for before, after in itertools.pairwise(dates)]
+    """Each gap's dates: those that were tried, or were due by the schedule or else by habit."""
+    runs, tried = timeline.counting, timeline.tried
+    start, stop = bisect_left(tried, timeline.first), bisect_right(tried, timeline.last)
+    around = tried[max(start - HABIT_DATES, 0) : stop + HABIT_DATES]
+    waits = [(after - before).days for before, after in itertools.pairwise(around)]
     step = timedelta(median_low(waits or [1]))
 
     def due(run: Row | None, before: date, after: date) -> list[date]:
         if schedule := run and json.loads(run["config"])["schedule"]:
-            return _due(schedule, before, after)
-        return [before + step * n for n in range(1, round((after - before) / step))]
+            days = _due(schedule, before, after)
+        else:
+            days = [before + step * n for n in range(1, round((after - before) / step))]
+        days += [day for day in tried if before < day < after]
+        return sorted({day for day in days if day >= timeline.first})
 
     # Today's run may be yet to come.
     end = min(timeline.last + timedelta(1), datetime.now(UTC).date())
-    spans = itertools.pairwise([timeline.first - timedelta(1), *dates, end])
+    eve = tried[start - 1] if start else timeline.first - timedelta(1)
+    spans = itertools.pairwise([eve, *(run["as_of"] for run in runs), end])
     governing = [runs[0] if runs else None, *runs]
     gaps = (due(run, *span) for run, span in zip(governing, spans, strict=True))
     return [gap for gap in gaps if gap]
@@ -133,6 +141,7 @@ def _against(timeline: Timeline, pair: Sequence[Row]) -> str:
     )
     moves = "; ".join(f"by {name}, from {ratio(a)} to {ratio(b)}" for name, a, b in figures.rows())
     return (
-        f"The run of {pair[0]['as_of']} came to count only after this one, so no alert rests on "
-        f"it. Against it, the least balance went {moves}. Rerun this date to have that judged."
+        f"The run that now comes before it, of {pair[0]['as_of']}, did not when this one was made. "
+        + (f"Against that run, the least balance went {moves}. " if moves else "")
+        + "Rerun this date to have the two compared."
     )

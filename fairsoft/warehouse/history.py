@@ -17,12 +17,17 @@ NIGHTS = """
     select * from fairsoft.verdicts where audit = $1 and as_of < $2 order by as_of desc limit $3
 """
 NIGHTLY_RUNS = """
-    select *, run_id in (select run_id from fairsoft.reasons where kind = 'data') as was_doubted
+    select
+        *,
+        run_id in (select run_id from fairsoft.reasons where kind = 'data') as was_doubted,
+        (
+            select array_agg(distinct attribute) from fairsoft.metrics where run_id = nights.run_id
+        ) as attributes
     from nights
     order by as_of desc
 """
 NIGHTLY_CLUSTERS = """
-    select as_of, cluster_name, lineage, n_records
+    select as_of, cluster_name, lineage, n_records, mass
     from nights
     join fairsoft.clusters using (run_id)
     where model = $4
@@ -31,8 +36,8 @@ NIGHTLY_CLUSTERS = """
 NIGHTLY_CELLS = """
     select
         nights.as_of, attribute, clusters.cluster_name, lineage, group_name, cells.verdict,
-        cells.n_records, cells.share, population_share, is_favourable, rate, effective_size,
-        balance, impact_ratio, short_since, failing_since,
+        cells.n_records, cells.mass, cells.share, population_share, is_favourable, rate,
+        effective_size, balance, impact_ratio, short_since, failing_since,
         cell_drift.measure is not null as is_alert
     from nights
     join fairsoft.cluster_metrics as cells using (run_id)
@@ -82,7 +87,7 @@ def read_run(connection: Connection, run_id: str) -> StoredRun:
 class Nights:
     """One model on the dates that count, the latest first. Each frame has `as_of`."""
 
-    runs: pl.DataFrame  # rows of `verdicts`, and `was_doubted`
+    runs: pl.DataFrame  # rows of `verdicts`, with `was_doubted` and a list of `attributes`
     clusters: pl.DataFrame
     cells: pl.DataFrame  # parts of `cluster_metrics` and `shortfalls`, `lineage` and `is_alert`
 

@@ -59,8 +59,10 @@ class History:
     def remember(self, found):
         fallen = {(f["attribute"], f["cluster"], f["group_name"]) for f in found.falls.to_dicts()}
         cells = found.cells["attribute", "cluster", "group_name"].rows()
+        was_doubted = any(each.kind == "data" for each in found.reasons)
+        attributes = [each.attribute for each in found.judgements]
         frames = (
-            pl.DataFrame({"was_doubted": [any(each.kind == "data" for each in found.reasons)]}),
+            pl.DataFrame([{"was_doubted": was_doubted, "attributes": attributes}]),
             found.clusters,
             found.cells.with_columns(
                 is_alert=pl.Series([cell in fallen for cell in cells]), lineage="cluster_name"

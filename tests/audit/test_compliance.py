@@ -370,3 +370,70 @@ def test_bad_input_is_refused(site, path, change, keys, words):
 def test_what_cannot_be_done_right_is_refused_by_name(site, keys, words):
     with pytest.raises(ValidationError, match=words):
         site.config(**keys)
+
+
+@pytest.mark.parametrize("keys", [{"reference": {"sex": "White"}}, {}], ids=["named", "highest"])
+@pytest.mark.parametrize("n_beside", [0, 40])
+def test_strata_that_keep_two_groups_from_a_third_give_no_pass(site, keys, n_beside):
+    """Each group has others beside it, and all rates within a stratum are equal."""
+    homes = {("east", "Black"): 1000, ("east", "Latino"): 1000, ("east", "White"): n_beside}
+    homes |= {("west", "White"): 3000, ("west", "Asian"): 1000}
+    rates = {"east": 0.1, "west": 0.6}
+    rows = [
+        (band, group, segment, round(size * share))
+        for (band, group), size in homes.items()
+        for segment, share in (("gold", rates[band]), ("other", 1 - rates[band]))
+    ]
+    site.load(pl.DataFrame(rows, ["band", "sex", "segment", "n"], orient="row"))
+    outcome = site.run(**COUNTS, **keys, strata=["band"], key=None, store_records=False)
+    assert outcome.verdict == "warn"
+    assert '"Black"' in outcome.reasons[0]
+
+
+def test_a_waiver_does_not_turn_a_gap_in_one_stratum_into_a_pass(site):
+    site.load(table({"north": (400, 600, 280, 720), "south": (4000, 6000, 4000, 6000)}))
+    outcome = site.run(**COUNTS, strata=["band"], waivers=[WAIVER])
+    assert (outcome.verdict, '"north"' in outcome.reasons[0]) == ("warn", True)
+
+
+@pytest.mark.parametrize(("floor", "warns"), [(0.6, False), (0.75, True)])
+def test_a_waiver_that_is_renewed_on_its_terms_is_not_said_to_end(site, floor, warns):
+    site.load(table({"all": (4000, 6000, 2800, 7200)}))
+    renewal = WAIVER | {"until": date(2025, 1, 1), "floor": floor}
+    outcome = site.run(19, **COUNTS, waivers=[WAIVER, renewal])
+    assert any("ends in 1 day" in reason for reason in outcome.reasons) == warns
+
+
+def test_clusters_for_comparison_are_neither_favourable_nor_waived(site):
+    site.load(people().with_columns(segment=pl.format("cluster {}", "blob")))
+    existing = {"label": "segment", "favourable": ["cluster 1"]}
+    site.run(**FITTED, existing=existing, waivers=[WAIVER | {"segment": None}])
+    sql = "select distinct model from fairsoft.cluster_metrics where is_favourable"
+    assert site.column(f"{sql} or waiver_floor is not null") == ["existing"]
+
+
+def test_a_reference_group_that_never_reaches_gold_gives_no_ratio_to_pass(site):
+    site.load(table({"all": (0, 500, 100, 400)}))
+    outcome = site.run(**COUNTS, reference={"sex": "m"}, thresholds={"min_balance": 0})
+    assert outcome.verdict == "insufficient data"
+
+
+def test_an_intersection_whose_reference_group_is_too_small_names_it(site):
+    frame = people().with_columns(race=pl.when(pl.col("id") < 24).then(1).otherwise(2).cast(int))
+    keys = {"protected": ["sex", "race"], "intersections": [["sex", "race"]]}
+    site.load(frame)
+    outcome = site.run(**keys, reference={"sex": "m", "race": 1})
+    assert any('with "m x 1" among them' in reason for reason in outcome.reasons)
+
+
+def test_losing_a_lead_over_the_reference_group_is_no_drift(site):
+    for day, women_in_gold in (1, 4000), (2, 2500):
+        site.load(table({"all": (2000, 8000, women_in_gold, 10_000 - women_in_gold)}))
+        outcome = site.run(day, **COUNTS, reference={"sex": "m"})
+    assert (outcome.verdict, outcome.drift_alerts) == ("pass", ())
+
+
+def test_weighted_shares_are_not_told_as_counts(site):
+    frame = counted({(sex, segment): 500 for sex in "fm" for segment in "ab"})
+    site.load(frame.with_columns(w=1.0 + 2 * ((pl.col("sex") == "m") & (pl.col("segment") == "a"))))
+    assert site.run(weight="w").reasons[0].startswith('By weight: Group "')

@@ -199,7 +199,7 @@ def test_a_run_dated_ahead_says_so_and_hides_no_later_run(database):
     assert "dated ahead" in site.query(MORNING_CHECK)["message"].item()
     ordinary = run_audit(config, Request("people", today + timedelta(1)))
     assert site.query(latest).rows() == [(ordinary.run_id, False)]
-    assert ordinary.standing == ("New: this is the audit's first result.",)
+    assert ordinary.standing == ("New: no earlier date has a result.",)
     assert site.column("select count(*) from fairsoft.latest_assignments") == [1000]
 
 

@@ -1,8 +1,9 @@
 """An audit that has gone blind does not pass."""
 
+import polars as pl
 import pytest
 
-from tests.audit.harness import counted
+from tests.audit.harness import Site, counted
 
 FAIR = {(group, segment): 500 for group in "AB" for segment in "st"}
 WITH_C = FAIR | {("C", "s"): 100, ("C", "t"): 100}
@@ -115,3 +116,33 @@ def test_lasting_unknown_groups_stop_alerting_but_never_pass(site):
         ("warn", 1),
         ("warn", 0),
     ]
+
+
+def test_what_was_usual_before_a_lasting_change_is_usual_no_more(site):
+    outcomes = nights(site, *[scaled(FAIR, 0.2)] * 2, *[FAIR] * 5, scaled(FAIR, 0.2))
+    assert [each.verdict for each in outcomes[-2:]] == ["pass", "warn"]
+    assert "400 records, against 2,000" in outcomes[-1].data_alerts[0]
+
+
+def test_an_attribute_that_stays_wholly_unknown_stops_alerting(database):
+    site = Site(database)
+    outcomes = nights(site, FAIR, *[{(None, "s"): 1000, (None, "t"): 1000}] * 5)
+    assert [bool(each.data_alerts) for each in outcomes[-2:]] == [True, False]
+    assert outcomes[-1].verdict == "insufficient data"
+
+
+def test_few_unknown_records_with_much_of_the_weight_are_no_pass(site):
+    frame = counted(FAIR | {(None, "s"): 50, (None, "t"): 50})
+    site.load(frame.with_columns(w=1.0 + 19 * pl.col("sex").is_null()))
+    outcome = site.run(weight="w")
+    assert outcome.verdict == "warn"
+    assert outcome.data_alerts[0].startswith("By weight: ") and "(50.0%)" in outcome.data_alerts[0]
+
+
+def test_an_intersection_lacks_what_any_of_its_parts_lacks(site):
+    digit = pl.col("id") % 20
+    site.load(counted(FAIR).with_columns(sex=pl.when(digit >= 3).then("sex"), race=digit % 2))
+    site.execute("update people set race = null where id % 20 >= 17")
+    outcome = site.run(protected=["sex", "race"], intersections=[["sex", "race"]])
+    (alert,) = outcome.data_alerts
+    assert (outcome.verdict, "sex x race of 600 of 2,000" in alert) == ("warn", True)

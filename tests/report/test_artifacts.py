@@ -22,7 +22,7 @@ def test_the_summary_has_the_verdict_the_reasons_and_the_metrics(bank, customers
     outcome = bank.run(customers)
     lines, _ = parsed(summary_markdown(bank.config, outcome.run_id))
     assert lines[0] == "customers, 2026-03-01: FAIL"
-    assert lines[1] == "New: this is the audit's first result."
+    assert lines[1] == "New: no earlier date has a result."
     assert [line.partition(": ")[2] for line in lines[2 : lines.index("Attribute")]] == [
         *outcome.reasons
     ]

@@ -1,5 +1,6 @@
 """The page as a browser shows it."""
 
+import base64
 import re
 from datetime import date, timedelta
 
@@ -9,6 +10,7 @@ import pytest
 
 from fairsoft.audit.run import Request, run_audit
 from fairsoft.config import Audit
+from fairsoft.report.period import read_period
 from fairsoft.warehouse.corrections import void
 from tests.report.conftest import generate_customers
 
@@ -384,6 +386,8 @@ def test_gaps_reruns_and_a_slip_of_the_year_give_one_account(bank, customers, vi
     told = " ".join(events(page))
     assert "2026-03-04 to 2026-03-06 iGap. 3 nights without a result." in told
     assert "thresholds.min_balance from 0.8 to 0.1" in told
+    chart = base64.b64decode(page.locator("#trend img").first.get_attribute("src").split(",")[1])
+    assert {"no result", "superseded", "2026"} <= set(re.findall("<!-- (.*) -->", chart.decode()))
     assert re.search(r"2026-03-03 iNot compared.* by sex, from 0\.9\d to 0\.5\d", told)
 
 
@@ -490,3 +494,72 @@ def test_the_raw_and_each_stratums_figures_are_shown(bank, customers, visit):
     assert list(dict.fromkeys(strata)) == ["under 40000", "40000 to under 55000", "55000 and over"]
     assert "Without strata, the least impact ratio is 0.3" in text(page, "#fair")
     assert "Raw ratio" in table(page, "#rates")[0]
+
+
+def test_a_pooled_share_is_not_told_as_the_segments_own(bank, customers, visit):
+    bank.run(customers, strata=["region"], protected=["sex"])
+    assert "Share of this segment, once strata are allowed for" in text(
+        visit(bank.report()), "#worst"
+    )
+
+
+def test_a_fail_by_an_attribute_that_is_no_longer_audited_is_told(bank, customers, visit):
+    bank.run(customers, 1)
+    bank.run(customers, 2, protected=["region"])
+    assert "What failed by sex on 2026-03-01" in text(visit(bank.report()), "#whole")
+
+
+def test_the_worst_case_is_the_clearest_and_not_the_lowest(bank, customers, visit):
+    is_odd = (pl.col("sex") == "male") & (pl.col("id") < 60)
+    bank.run(
+        customers.with_columns(segment=pl.when(is_odd).then(pl.lit("odd")).otherwise("segment"))
+    )
+    assert "female is under-represented in segment premium" in text(visit(bank.report()), "#worst")
+
+
+def test_a_pass_claims_nothing_that_its_figures_deny(bank, customers, model, visit):
+    rare = customers.with_columns(sex=pl.when(pl.col("id") < 32).then(pl.lit("x")).otherwise("sex"))
+    bank.run(rare, existing=None, protected=["sex"], model=model | {"n_clusters": 12})
+    (fair,) = bank.rows("select * from fairsoft.latest_metrics where model = 'fair'")
+    assert (fair["verdict"], fair["hard_impact_ratio"] < 0.8) == ("pass", True)
+    assert "By its probabilities, the fair clustering keeps" in text(
+        visit(bank.report()), ".verdict"
+    )
+
+    # Nearly all of group x is in premium.
+    gold = {"label": "segment", "favourable": ["premium"]}
+    even = generate_customers(52_000)
+    is_x = (pl.col("id") < 120) & (pl.col("segment") == "premium")
+    records = even.with_columns(sex=pl.when(is_x).then(pl.lit("x")).otherwise("sex"))
+    bank.run(records, existing=gold, protected=["sex"], reference={"sex": "male"})
+    assert bank.rows("select min(balance) as least from fairsoft.cluster_metrics")[0]["least"] < 0.5
+    assert "within the thresholds, counting only too few" in text(visit(bank.report()), ".verdict")
+
+
+def test_the_price_gives_no_cause_for_a_change_in_the_number_of_clusters(third_report, visit):
+    assert re.search(
+        r"(tighter|looser)\. The two are not alike: it has 3 clusters in place of 2\.",
+        text(visit(third_report), "#price"),
+    )
+
+
+def test_each_printed_page_is_headed_by_the_title(third_report, visit):
+    header = """[...document.styleSheets].flatMap(sheet => [...sheet.cssRules])
+        .filter(rule => rule instanceof CSSPageRule).map(rule => rule.cssText).join()"""
+    assert '"Fail: customers, 2026-03-03"' in visit(third_report).evaluate(header)
+
+
+@pytest.mark.parametrize(
+    ("ran", "broke", "period", "missed"),
+    [
+        ([1, 2, 3, 4, 8], [], (4, 8), [5, 6, 7]),
+        ([1, 4], [2, 3], (1, 4), [2, 3]),
+        ([2, 9, 16, 30], [], (10, 20), []),
+        ([2, 9, 16, 30], [], (21, 30), [23]),
+    ],
+)
+def test_a_periods_gaps_follow_the_audits_habit(bank, customers, ran, broke, period, missed):
+    for day in ran + broke:
+        bank.run(customers if day in ran else customers.drop("sex"), day, features=[])
+    found = read_period(bank.config, "customers", *(date(2026, 3, day) for day in period))
+    assert [row["as_of"].day for row in found.log if row["state"] == "no result"] == missed
