@@ -54,6 +54,12 @@ def test_the_summary_goes_to_stdout_and_progress_to_stderr(audit, status, verdic
     assert result.stderr.startswith(f"Reading {audit}")
 
 
+def test_a_ratio_is_never_rounded_up_to_its_threshold(site):
+    site.load(two_segments(1999, 5000))  # A balance of 0.7996.
+    shown = fairsoft("run", "fair", "--direct").stdout
+    assert ("0.799" in shown, "0.800" in shown) == (True, False)
+
+
 def test_one_audits_failure_does_not_stop_the_others(site):
     result = fairsoft("run", "--direct", "--json")
     outcomes = json.loads(result.stdout)

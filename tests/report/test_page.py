@@ -510,7 +510,7 @@ def test_a_fail_by_an_attribute_that_is_no_longer_audited_is_told(bank, customer
 
 
 def test_the_worst_case_is_the_clearest_and_not_the_lowest(bank, customers, visit):
-    is_odd = (pl.col("sex") == "male") & (pl.col("id") < 60)
+    is_odd = (pl.col("sex") == "male") & (pl.col("id") < 16)
     bank.run(
         customers.with_columns(segment=pl.when(is_odd).then(pl.lit("odd")).otherwise("segment"))
     )
