@@ -2,7 +2,6 @@
 
 import json
 import pkgutil
-import shlex
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -186,13 +185,14 @@ def show_proposal(made: "Proposal", *, brief: bool = False) -> None:
 def next_steps(made: "Proposal") -> list[str]:
     from fairsoft.scorecard.digest import CAUTION
 
-    name = shlex.quote(made.name)
     if made.exit_status:
-        return [f"It is stored all the same, as {name}."]
+        return [
+            f'It is stored all the same. To shadow it, add scorecard = "{made.name}" to the audit.'
+        ]
     return [
         CAUTION,
         "",
-        f"  fairsoft export {name} --format sql",
+        f"  fairsoft export {made.name} --format sql",
         f'  scorecard = "{made.name}"   # in the audit\'s table, to watch it every night first',
     ]
 

@@ -136,6 +136,12 @@ def assess(
     obstacles += _resized(before, after, amounts, limit) if card.today else []
     is_tested = test.n_used > 1 and any(test.groups().values())
     reasons = [*obstacles, *_unseen(fitted, test.short | whole.short), *test.reasons]
+    if test.short and not whole.short:
+        message = (
+            "On all records no figure is under its threshold, though the fitted ones flatter it. "
+            "To settle the doubt, shadow it until there are enough new records."
+        )
+        reasons.append(Reason(None, "coverage", message))
     reasons += basis_notes(test.judgements, audit, as_of)
 
     figures = dict.fromkeys(["moved_share", "fewest_share", "cost_ratio"])

@@ -165,7 +165,7 @@ class Api:
     def deployments(self):
         return {found["name"]: found for found in self.post("deployments/filter")}
 
-    def submit(self, name, **parameters):
+    def submit(self, name, /, **parameters):
         deployment = self.deployments()[name]["id"]
         return self.post(f"deployments/{deployment}/create_flow_run", parameters=parameters)["id"]
 
