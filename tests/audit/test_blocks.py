@@ -5,6 +5,7 @@ import logging
 import tempfile
 import weakref
 
+import cloudpickle
 import numpy as np
 import polars as pl
 import psutil
@@ -15,12 +16,24 @@ from fairsoft import scratch
 from fairsoft.location import Location
 from fairsoft.sources import dealing, read_extract
 from fairsoft.warehouse.connection import connect
+from fairsoft.warehouse.dialects import DuckDB
 from tests.audit.harness import Site, night
 from tests.generated import naive_balance
 
 N = 3000
 MODEL = {"n_clusters": 3, "fairlets": "none", "n_runs": 2}
 FITTED = {"features": ["x", "y"], "model": MODEL}
+
+
+@pytest.fixture(autouse=True)
+def jobs_that_travel(monkeypatch):
+    """As on Dask, where a job that held other blocks, and so their site, could not be sent."""
+    run = scratch.Machine.run
+
+    def run_copies(site, jobs):
+        return run(site, {n: cloudpickle.loads(cloudpickle.dumps(job)) for n, job in jobs.items()})
+
+    monkeypatch.setattr(scratch.Machine, "run", run_copies)
 
 
 @pytest.fixture
@@ -261,3 +274,12 @@ def test_a_transaction_does_not_hold_the_rows_that_it_has_taken(duck):
         connection.append("numbers", pl.DataFrame({"value": values}))
         del values
         assert watched() is None
+
+
+@pytest.mark.slow
+def test_a_query_that_needs_more_memory_than_a_stream_gets_it(duck, monkeypatch):
+    monkeypatch.setattr(DuckDB, "start_streaming", lambda *_: ["set memory_limit = '20MB'"])
+    duck.load(skewed())
+    hoard = "select len(list(repeat('x', 100) || range)) from range(500_000)"
+    outcome = duck.run(table=None, query=f"select * from people where id < ({hoard})")
+    assert stored(duck, outcome, "runs")["n_rows"].item() == N
