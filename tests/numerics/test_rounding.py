@@ -113,16 +113,19 @@ def test_clusters_too_small_to_hold_each_of_100_groups_keep_their_records():
 
 
 @pytest.mark.slow
-def test_with_100_groups_label_counts_follow_the_likeliest_clusters():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize(("seed", "balance"), [(0, 0.8), (1, 0.9), (2, 0.9)])
+def test_with_100_groups_label_counts_follow_the_likeliest_clusters(seed, balance):
+    rng = np.random.default_rng(seed)
     features = (
         rng.normal(size=(4000, 2)) + np.repeat([0, 8, 30, -30], [2000, 1911, 48, 41])[:, None]
     )
-    model = FairSoftClustering(4, fairlets="none", n_runs=1, min_balance=0.8)
+    model = FairSoftClustering(4, fairlets="none", n_runs=1, min_balance=balance)
     model.fit(features, sensitive_features=rng.integers(100, size=4000))
     likeliest = np.bincount(model.responsibilities_.argmax(axis=1), minlength=4)
     assert likeliest.all()
-    np.testing.assert_allclose(np.bincount(model.labels_), likeliest, atol=10)
+    # Groups trade some records with a middling cluster, to be fair in the large ones.
+    allowed = np.where(likeliest < 200, 10, likeliest / 4)
+    assert (np.abs(np.bincount(model.labels_) - likeliest) <= allowed).all()
 
 
 def test_errors_do_not_add_up_over_a_groups_many_cells():

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from fairsoft.numerics.balance.constraints import Promise
-from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_chunks
+from fairsoft.numerics.blocks import Blocks, Bools, Floats, Ints, map_chunks
 from fairsoft.numerics.kernels import inlined, kernel
 from fairsoft.numerics.units import Population, Units
 
@@ -30,6 +30,7 @@ LEAST_PROBABILITY = 1e-30
 LEAD_STEPS = 512
 # To keep the promise to the letter, a cluster may grow or shrink by this much more.
 SPARE_RECORDS, SPARE_SHARE = 10, 0.1
+FEW_RECORDS = 5
 TOLERANCE = 1e-9  # in records
 # Any block may use up this many records of a bound's slack, besides its share of the rest.
 FREE_RECORDS = 2
@@ -54,22 +55,32 @@ def balanced_labels(
     def count(labels: Blocks[Ints]) -> tuple[Floats, Ints]:
         return labels.sum(_counted, tables, places, records)
 
-    bounds, (mass, _) = Bounds(Population.of(records), promise), count(likeliest)
-    if bounds.are_met(mass):
+    bounds, (start, first_sizes) = Bounds(Population.of(records), promise), count(likeliest)
+    if bounds.are_met(start):
         return likeliest
     settle = partial(_settle_all, tables.map(Queue.of, likeliest, places, records), records, bounds)
-    labels, mass = settle(likeliest, mass, bounds.easing(mass))
+    exempt, is_few = bounds.due(start) < bounds.balance, bounds.due(start) < FEW_RECORDS
+    labels, mass = settle(likeliest, start, bounds.easing(start, exempt))
+    # A cluster with a few records for each of many groups can only be balanced by remaking it.
+    is_remade = np.abs(count(labels)[1] - first_sizes) > _spare(first_sizes)
+    if (is_remade := is_remade & (is_few.mean(axis=1) > 0.5)).any():
+        exempt |= is_few & is_remade[:, None]
+        labels, mass = settle(likeliest, start, bounds.easing(start, exempt))
     if bounds.are_met(mass):
         return labels
 
     sizes = count(labels)[1]
-    spare = np.maximum(SPARE_RECORDS, SPARE_SHARE * sizes)
+    spare = _spare(sizes)
     most_due = bounds.due(mass).min(axis=1) * (1 + spare / sizes.clip(1))
     if ((most_due >= bounds.balance) | (sizes <= spare)).all():
         exact, mass = settle(labels, mass, lambda _: 0.0)
         if bounds.are_met(mass) and (np.abs(count(exact)[1] - sizes) <= spare).all():
             return exact
     return labels
+
+
+def _spare(sizes: Ints) -> Floats:
+    return np.asarray(np.maximum(SPARE_RECORDS, SPARE_SHARE * sizes))
 
 
 def _counted(labels: Ints, table: Floats, places: Ints, records: Units) -> tuple[Floats, Ints]:
@@ -102,13 +113,13 @@ class Bounds:
         """The records that each judged group has in each cluster at perfect balance."""
         return np.asarray(mass @ self.fair / self.record_weights)
 
-    def easing(self, start: Floats) -> Allowance:
+    def easing(self, start: Floats, exempt: Bools) -> Allowance:
         """What to add to the slack at any masses, so that whole records can meet the bounds.
 
-        A range narrower than one record is widened to that. A group that is due less than one
-        record of a cluster at the start cannot have its share, so it keeps what it has.
+        A range narrower than one record is widened to that. Where a group is `exempt`, as when it
+        is due less than one record, it keeps what it has at the start.
         """
-        exempt = np.tile(self.due(start) < self.balance, 2)
+        exempt = np.tile(exempt, 2)
 
         def allowance(mass: Floats) -> Floats:
             gained = (mass - start)[:, self.judged]
