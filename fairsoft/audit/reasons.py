@@ -15,12 +15,14 @@ from fairsoft.audit.verdicts import Judgement, Verdict, clearest_first, counting
 from fairsoft.config import Audit
 from fairsoft.models import MODELS
 from fairsoft.numerics.blocks import Bools, Floats
-from fairsoft.numerics.comparisons import shares_apart
+from fairsoft.numerics.comparisons import shares_apart, shares_within
 from fairsoft.numerics.tally import Tally
 from fairsoft.text import TOLERANCE, counted, ratio
 
 # How many cells get a reason of their own before the rest are only counted.
 NAMED_CELLS = 2
+# Strata that leave less of a cluster's variance than this are as good as the cluster itself.
+LEAST_WITHIN = 0.01
 # The kinds of reason that are no evidence of their own.
 DOUBTS = ("data", "input", "waiver")
 
@@ -209,20 +211,34 @@ def _hidden_by_strata(model: str, judgement: Judgement, audit: Audit) -> Iterato
         )
         yield Reason(Verdict.WARN, "disparity", message, name)
 
-    thresholds, raw = audit.thresholds, least(cells, "raw_balance", "raw_impact_ratio")
-    has_raw_gap = raw[0] < thresholds.min_balance or raw[1] < thresholds.min_impact_ratio
-    judged = cells.filter(pl.col("group_name").is_in(_groups(judgement, judgement.judged)))
-    lost = judged.filter(pl.col("balance").is_null(), counting("raw_balance").is_not_null())
+    def places(rows: pl.DataFrame) -> str:
+        return listed([place(model, each) for each in dict.fromkeys(rows["cluster_name"])])
+
+    thresholds = audit.thresholds
+    is_judged = pl.col("group_name").is_in(_groups(judgement, judgement.judged))
+    lost = cells.filter(is_judged, pl.col("balance").is_null(), counting("raw_balance") >= 0)
+    raw_gaps = cells.filter(
+        is_judged,
+        (counting("raw_balance") < thresholds.min_balance - TOLERANCE)
+        | (counting("raw_impact_ratio") < thresholds.min_impact_ratio - TOLERANCE),
+    )
+    is_decided = shares_within(judgement.sums.soft.known) < LEAST_WITHIN
+    decided = raw_gaps.filter(pl.col("cluster").is_in(np.flatnonzero(is_decided)))
     if not lost.is_empty():
-        places = [place(model, each) for each in lost["cluster_name"].unique(maintain_order=True)]
-        message = f"By {name}, the strata leave nobody to compare with in {listed(places)}."
-        yield Reason(Verdict.WARN, "coverage", message, name)
-    elif has_raw_gap and (apart := listed(_set_apart(judgement, audit), "; of ")):
+        message = f"By {name}, the strata leave nobody to compare with in {places(lost)}."
+    elif not decided.is_empty():
+        message = (
+            f"The strata as good as decide who is in {places(decided)}, so the gap by {name} that "
+            "shows without them could not show within them."
+        )
+    elif not raw_gaps.is_empty() and (apart := listed(_set_apart(judgement, audit), "; of ")):
         message = (
             f"The strata nearly separate the groups by {name}, so they may hide the gap that "
             f"shows without them. Over {thresholds.max_unknown:.0%} of {apart}."
         )
-        yield Reason(Verdict.WARN, "coverage", message, name)
+    else:
+        return
+    yield Reason(Verdict.WARN, "coverage", message, name)
 
 
 def _set_apart(judgement: Judgement, audit: Audit) -> list[str]:

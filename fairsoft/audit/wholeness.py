@@ -255,7 +255,12 @@ def _out_of_sight(model: str, cells: pl.DataFrame, nights: Nights) -> Iterator[R
     """Cells that failed when they were last judged, and cannot be judged tonight."""
     is_judged = pl.col("verdict") != Verdict.INSUFFICIENT.value
     is_recent = pl.col("as_of").is_in(nights.runs["as_of"].head(LASTING_NIGHTS).to_list())
-    last = nights.cells.filter(is_recent, is_judged).unique(CELL, keep="first", maintain_order=True)
+    # Nights on which an attribute could not be judged at all are no proof that a change has lasted.
+    was_last_seen = pl.col("as_of").rank("dense", descending=True).over("attribute")
+    is_back = pl.col("attribute").is_in(cells.filter(is_judged)["attribute"].implode())
+    judged = nights.cells.filter(is_judged)
+    judged = judged.filter(is_recent | (is_back & (was_last_seen <= LASTING_NIGHTS)))
+    last = judged.unique(CELL, keep="first", maintain_order=True)
     lost = last.filter(verdict=Verdict.FAIL.value).join(
         cells.filter(is_judged), on=CELL, how="anti", maintain_order="left"
     )

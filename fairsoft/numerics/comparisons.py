@@ -113,6 +113,16 @@ def shares_apart(sizes: Floats, other_sizes: Floats) -> Floats:
     return np.where(sizes.sum(axis=0) <= other_sizes.sum(axis=0), apart, 0)
 
 
+def shares_within(sums: Sums) -> Floats:
+    """Of each cluster: the share of the variance of responsibilities that lies within strata."""
+
+    def scatter(axes: tuple[int, ...]) -> Floats:
+        heavy, squares = (each.sum(axis=axes) for each in (sums.heavy, sums.squares))
+        return np.asarray(squares - heavy**2 / heavy.sum(axis=-1, keepdims=True).clip(RIDGE))
+
+    return np.asarray(scatter((1,)).sum(axis=0) / scatter((0, 1)).clip(RIDGE))
+
+
 def telling_shares(sums: Sums) -> Floats:
     """Of each estimated group: what its probabilities tell of its rate, as a share of the truth."""
     sizes = sums.mass.sum(axis=(0, 2))

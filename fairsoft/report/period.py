@@ -116,7 +116,9 @@ def _telling(timeline: Timeline) -> dict[str, str]:
     own = timeline.history.filter("is_audited")
     gravity = pl.col("verdict").cast(pl.Enum(Verdict))
     worst = own.sort(gravity, "impact_ratio", nulls_last=True)["run_id"][0]
-    return {worst: "the worst night", timeline.counting[-1]["run_id"]: "the last night"}
+    if worst == (last := timeline.counting[-1]["run_id"]):
+        return {last: "the worst night and the last"}
+    return {worst: "the worst night", last: "the last night"}
 
 
 def _state(run: Row) -> str:

@@ -179,9 +179,10 @@ def test_opposite_gaps_that_cancel_warn(site):
         ({"his": (800, 200, 0, 0), "hers": (0, 0, 200, 800)}, "insufficient data"),
         ({"his": (800, 200, 16, 4), "hers": (4, 16, 200, 800)}, "warn"),
         ({"his": (100, 0, 0, 0), "both": (0, 1000, 0, 1000)}, "insufficient data"),
+        ({"in": (800, 1, 400, 0), "out": (0, 1200, 0, 1600)}, "warn"),
     ],
 )
-def test_strata_that_stand_for_the_groups_give_no_pass(site, strata, verdict):
+def test_strata_that_stand_for_the_groups_or_the_segments_give_no_pass(site, strata, verdict):
     site.load(table(strata))
     assert site.run(**COUNTS, strata=["band"]).verdict == verdict
 

@@ -42,6 +42,11 @@ def test_a_failing_group_that_goes_out_of_sight_is_insufficient_data(site, tomor
     assert site.column("select verdict from fairsoft.latest_metrics") == ["insufficient data"]
 
 
+def test_an_outage_does_not_let_a_failing_group_slip_away(site):
+    last = nights(site, C_FAILS, *[scaled(FAIR, 0.004)] * 4, FAIR)[-1]
+    assert (last.verdict, 'group "C"' in last.reasons[0]) == ("insufficient data", True)
+
+
 def test_a_failing_segment_that_goes_out_of_sight_is_insufficient_data(site):
     declined = FAIR | {("A", "declined"): 60, ("B", "declined"): 5}
     last = nights(site, declined, FAIR)[-1]
