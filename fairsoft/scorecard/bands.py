@@ -18,8 +18,6 @@ from fairsoft.scorecard.descent import FREE
 MOST_BANDS = 16
 # An edge may sit this much of the way into the records of its two bands, to be a round number.
 LEEWAY = 0.1
-# How far a number's points are expected to wander from a straight line, against a level's points.
-WANDER = 0.7
 SHUFFLES = 100
 # In standard deviations of what shuffled groups give. There is a test for each feature and group.
 BEYOND_CHANCE = 4.0
@@ -72,11 +70,14 @@ def design(bands: Ints, widths: Sequence[int], origins: Ints, n_origins: int) ->
     return sparse.csr_array((ones, columns.ravel(), rows), (len(bands), n_origins * starts[-1]))
 
 
-def shapes(cuts: Sequence[NumberBands | LevelBands], bands: Ints, slope: float) -> Floats:
+def shapes(
+    cuts: Sequence[NumberBands | LevelBands], bands: Ints, slope: float, wander: float
+) -> Floats:
     """(bands, bands): the ways in which points may vary, each scaled by how likely it is.
 
-    A number's points are a line in its rank, about `slope` steep, and a smooth curve. Each
-    feature's points average 0, and that is what a band without records gets.
+    A number's points are a line in its rank, about `slope` steep, and a smooth curve that
+    strays about `wander` from it. A level's vary by about 1. Each feature's points average 0, and
+    that is what a band without records gets.
     """
     blocks = [np.array([[FREE]])]
     for cut, column in zip(cuts, bands.T, strict=True):
@@ -85,7 +86,7 @@ def shapes(cuts: Sequence[NumberBands | LevelBands], bands: Ints, slope: float) 
         if isinstance(cut, NumberBands):
             rank = shares[1:].cumsum() - shares[1:] / 2 - shares[1:].sum() / 2
             place = (rank + np.linspace(0, 1, len(rank))) / 2
-            curve = WANDER**2 * np.exp(-np.abs(place[:, None] - place))
+            curve = wander**2 * np.exp(-np.abs(place[:, None] - place))
             block[1:, 1:] = np.linalg.cholesky(curve + 12 * slope**2 * np.outer(rank, rank))
         blocks.append((block - shares @ block) * (shares > 0)[:, None])
     return np.asarray(block_diag(*blocks))

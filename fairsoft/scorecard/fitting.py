@@ -57,13 +57,15 @@ LEAST_SIZE = 0.2
 @dataclass(frozen=True)
 class Schedule:
     slope: float  # for `shapes`
+    wander: float  # likewise
     caution: float  # for `Descent`
     warm: float  # the temperature at which points take shape
     sharp: float  # and that at which they settle
 
 
-REPAIR = Schedule(slope=2, caution=40, warm=0.06, sharp=0.01)
-FRESH = Schedule(slope=10, caution=100, warm=0.1, sharp=0.03)
+REPAIR = Schedule(slope=2, wander=0.7, caution=40, warm=0.06, sharp=0.01)
+# Distances are smooth in the numbers, so here a curve would mostly fit chance.
+FRESH = Schedule(slope=4.5, wander=0.3, caution=100, warm=0.1, sharp=0.03)
 # The first temperature of each try at new segments. Only heat lets a far, small cluster move.
 FIRST_TEMPERATURES = (0.3, *[2.0] * 9)
 # The tries are compared on this many records, and only the best goes on to all.
@@ -342,7 +344,7 @@ class _Task:
         return cls(training, sample, Margins(bounds, squares, training.margin), unseen)
 
     def descent(self, base: Floats, schedule: Schedule) -> Descent:
-        ways = shapes(self.training.cuts, self.training.bands, schedule.slope)
+        ways = shapes(self.training.cuts, self.training.bands, schedule.slope, schedule.wander)
         return Descent.start(self.sample, ways, base, schedule.caution)
 
     def candidate(self, points: Floats, loss: float) -> Candidate:
