@@ -148,10 +148,11 @@ def fall_reasons(
 def describe_fall(model: str, fall: dict[str, Any]) -> str:
     earliest, latest = fall["earliest"], fall["latest"]
     when = f"on {latest}" if earliest == latest else f"over {earliest} to {latest}"
+    whose = "the worst cell's " if model == "fair" else ""
     return (
         f'The {fall["measure"].replace("_", " ")} of group "{fall["group_name"]}" '
         f"({fall['attribute']}) in {place(model, fall['cluster_name'])} has fallen to "
-        f"{ratio(fall['value'], 3)}, from {ratio(fall['previous_value'], 3)} {when}."
+        f"{ratio(fall['value'], 3)}, from {whose}{ratio(fall['previous_value'], 3)} {when}."
     )
 
 

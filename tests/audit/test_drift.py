@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from fairsoft.audit import provenance
-from tests.audit.harness import counted, night, people, two_segments
+from tests.audit.harness import FITTED, QUICK, counted, night, people, two_segments
 
 TINY = {("m", "tiny"): 9}
 
@@ -93,3 +93,11 @@ def test_a_cell_that_turns_from_too_few_to_far_too_many_has_fallen(site):
     alerts(site, 1, two_segments(200))
     assert alerts(site, 2, two_segments(450))
     assert site.query("select * from fairsoft.cell_drift").filter(pl.col("value") >= 0.8).is_empty()
+
+
+def test_a_fitted_cluster_is_said_to_fall_from_the_worst_cell_and_not_from_itself(site):
+    keys = FITTED | {"existing": None, "model": QUICK | {"min_balance": 0.5}}
+    site.load(people(1800))
+    site.run(1, **keys)
+    site.execute("update people set sex = 'f' where blob = 0 and id % 4 = 3")
+    assert "from the worst cell's 1.000 on 2024-03-01" in site.run(2, **keys).drift_alerts[0]
