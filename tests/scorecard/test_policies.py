@@ -47,12 +47,12 @@ def test_the_bounds_measure_what_the_judge_does(bank, keys):
     bank.load(people.with_columns(job=pl.when(pl.col("id") % 9 > 0).then("job")))
     groups = {"protected": ["sex", "job"], "intersections": [["sex", "job"]], "categorical": []}
     attempt = steps.begin(bank.config(**groups | keys), steps.Request("people"))
-    records, audit = steps.read(attempt), attempt.audit
+    records, audit = steps.read_whole(attempt), attempt.audit
     amounts = np.ones(1500) if records.amounts is None else records.amounts
     demands = demands_of(records, records.existing.names, audit, attempt.as_of)
     bounds = Bounds.of(records.attributes, records.strata, amounts, demands, 3)
     ratios = bounds.ratios(bounds.mass(records.existing.labels, amounts, 3))
-    for place, judgement in enumerate(judge(records.census().tally, audit)):
+    for place, judgement in enumerate(judge(records.tally(records.existing), audit)):
         own = bounds.attribute == place
         found = [ratios[own & (bounds.is_balance == kind)].min(initial=1) for kind in (True, False)]
         assert found == pytest.approx(least(judgement.cells, "balance", "impact_ratio"), abs=1e-6)
