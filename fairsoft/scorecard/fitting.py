@@ -209,8 +209,12 @@ def repair(
         goal = replace(goal, floor=sample.bounds.floor)
         search.settle(goal, REPAIR.sharp)
 
-        traffic = _traffic(sample, origins, search.whole.points)
-        is_open &= (traffic >= LEAST_TRAFFIC * np.minimum.outer(sizes, sizes)) | (stay == 1)
+        # With few distinct records, a way that is needed may not have won its first block yet.
+        reached = sample.mass(search.whole.points)
+        fits_sizes = (np.abs(reached.sum(axis=0) - sizes) <= limit).all()
+        if fits_sizes and (sample.bounds.ratios(reached) >= goal.floor).all():
+            traffic = _traffic(sample, origins, search.whole.points)
+            is_open &= (traffic >= LEAST_TRAFFIC * np.minimum.outer(sizes, sizes)) | (stay == 1)
         head_start = np.where(is_open, head_start, -np.inf)
         goal = replace(goal, head_start=head_start, temperature=REPAIR.sharp)
         candidates = [
