@@ -78,7 +78,8 @@ def test_bic_is_scikit_learns_and_finds_planted_clusters(config_path, covariance
     bic = sweep.metrics.filter(method="blind", metric="bic").sort("mean")
 
     points = scale(features)
-    peer = GaussianMixture(3, covariance_type=covariance, reg_covar=1e-2, n_init=3, random_state=0)
+    # Every variance is above our floor, so none is added to the peer.
+    peer = GaussianMixture(3, covariance_type=covariance, reg_covar=0, n_init=3, random_state=0)
     assert bic["n_clusters"][0] == 3
     assert bic["mean"][0] == pytest.approx(peer.fit(points).bic(points), abs=0.01)
     assert bic["standard_error"].null_count() == 4
