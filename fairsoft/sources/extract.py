@@ -59,11 +59,13 @@ class Extract:
         hashes = list(self.blocks.map(operator.attrgetter("input_hash")))
         return hashlib.sha256("".join(hashes).encode()).hexdigest() if hashes[1:] else hashes[0]
 
-    @cached_property
+    @property
     def complete(self) -> Self:
-        """The records that a fit takes."""
-        if not self.n_dropped:
-            return self
+        """The records that a fit takes. Caching itself would keep an extract from being freed."""
+        return self._without_dropped if self.n_dropped else self
+
+    @cached_property
+    def _without_dropped(self) -> Self:
         blocks = self.blocks.map(Records.complete).kept()
         contents = list(blocks.map(Contents.of))
         if not (n_rows := sum(each.n_rows for each in contents)):

@@ -80,7 +80,7 @@ def test_large_values_are_neither_copied_nor_kept(project, monkeypatch):
     before(monkeypatch, "prepare", lambda _, records: note("prepare", records=records))
     before(monkeypatch, "fit", lambda problem, _: note("fit", problem=problem))
     before(monkeypatch, "combine", lambda p, members: note("combine", problem=p, member=members[0]))
-    before(monkeypatch, "assess", lambda _, r, c, __: note("assess", records=r, fit=c["fair"]))
+    before(monkeypatch, "assess", lambda _, r, c, *__: note("assess", records=r, fit=c["fair"]))
     before(monkeypatch, "publish", lambda _, assessment: note("publish", assessment=assessment))
     assert run(project).error is None
     assert (live["assess"], live["publish"]) == ({"records"}, set())
@@ -198,7 +198,7 @@ def test_a_dead_webhook_or_a_lost_artifact_loses_no_result(
 def test_a_passing_error_is_retried_and_a_config_error_is_not(project, monkeypatch):
     reads = []
 
-    def fail_once(attempt):
+    def fail_once(attempt, _):
         reads.append(attempt.audit.table)
         if len(reads) == 1:
             raise UnavailableError("The database is starting.")
