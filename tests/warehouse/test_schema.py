@@ -129,9 +129,8 @@ def test_the_example_queries(database, tmp_path):
     assert (night(3), "sex") in found["drift_alerts"]["as_of", "attribute"].rows()
     assert found["failed_attempts"]["as_of"].to_list() == [night(1)]
     assert found["segments_against_fair"]["records"].sum() == bank.N_CUSTOMERS
-    stored = (
-        "select soft_balance from fairsoft.latest_metrics where attribute = 'sex' order by model"
-    )
+    stored = """select min(balance) from fairsoft.latest_cluster_metrics where attribute = 'sex'
+        group by model order by model"""
     assert found["recompute_balance"]["soft_balance"].to_list() == pytest.approx(
         site.column(stored)
     )
