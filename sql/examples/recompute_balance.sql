@@ -1,6 +1,5 @@
--- Soft balance by sex, from the stored responsibilities and the source itself. It equals
--- fairsoft.latest_metrics.soft_balance. The source here is the demo's: put in your own.
--- It is the least over all cells, so with favourable segments compare it with cluster_metrics.
+-- Soft balance by sex, from the stored responsibilities and the source itself. It equals the least
+-- balance in fairsoft.latest_cluster_metrics. The source here is the demo's: put in your own.
 with placed as (
     select stored.model, stored.cluster, customers.sex, stored.responsibility
     from fairsoft.latest_responsibilities as stored
