@@ -17,7 +17,7 @@ from fairsoft.numerics.tally import Tally
 
 pytestmark = pytest.mark.slow
 
-N_TABLES = int(os.environ.get("FAIRSOFT_TABLES", 60))
+N_TABLES = int(os.environ.get("FAIRSOFT_TABLES", 200))
 N_RECORDS = 20_000
 GROUPS = ("few", "many")
 AUDIT = Audit(
