@@ -39,25 +39,36 @@ host all all 127.0.0.1/32 scram-sha-256
 # Slow without a mark of their own: tests that use these fixtures, and those in these places.
 SLOW_FIXTURES = {"apart", "browser", "postgres_server", "real_data"}
 SLOW_PLACES = (
+    "tests/audit/test_blocks.py",
+    "tests/audit/test_compliance.py",
+    "tests/audit/test_drift.py",
     "tests/audit/test_history.py",
     "tests/audit/test_intervals.py",
+    "tests/audit/test_steps.py",
+    "tests/audit/test_wholeness.py",
     "tests/cli/test_demo.py",
     "tests/cli/test_run.py::test_commands_import_only",
     "tests/cli/test_sql.py::test_a_reader_that_leaves_early",
     "tests/flows/",
+    "tests/numerics/test_fairlets.py::test_fairlets_are_valid",
     "tests/numerics/test_projection.py::test_the_projection_agrees",
+    "tests/numerics/test_projection.py::test_the_promise_holds",
+    "tests/release/test_warehouses.py",
     "tests/report/test_artifacts.py::test_the_chart_is_small",
     "tests/report/test_command.py",
     "tests/report/test_page.py",
+    "tests/sources/test_reading.py::test_each_key_keeps",
     "tests/sweep/test_command.py",
+    "tests/sweep/test_measures.py",
     "tests/sweep/test_reproduction.py",
     "tests/sweep/test_storing.py",
     "tests/test_docs.py::test_the_python_pages_examples",
     "tests/test_estimator.py::test_a_fit_depends_neither",
     "tests/test_estimator.py::test_importing_the_library",
+    "tests/warehouse/test_corrections.py",
     "tests/warehouse/test_kills.py",
-    "tests/warehouse/test_publishing.py::test_results_outlast_a_lock",
-    "tests/warehouse/test_publishing.py::test_retention",
+    "tests/warehouse/test_publishing.py",
+    "tests/warehouse/test_schema.py",
 )
 
 
