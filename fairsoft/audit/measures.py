@@ -53,7 +53,8 @@ class Pairing:
         """Even a thin one gets its figures."""
         judged = judged_groups(sizes, min_group_size)
         judged = judged if judged.any() else judged_groups(sizes, 1)
-        return cls(judged, _candidates(judged, reference) & (sizes > 0), reference)
+        present = _candidates(judged, reference) & (sizes > 0)
+        return cls(judged, np.tile(present, (len(sizes), 1)), reference)
 
 
 def measure(sums: Sums, pairing: Pairing, risk: float) -> Figures:
@@ -75,9 +76,7 @@ def raw_figures(sums: GroupSums, pairing: Pairing) -> Figures:
     """Before strata or the correction of estimated groups; without those, before weights."""
     soft = sums.soft.known
     mass = (soft.mass if sums.strata or sums.is_estimated else soft.plain).sum(axis=0)
-    tops = (
-        pairing.judged if pairing.reference is None else np.arange(len(mass)) == pairing.reference
-    )
+    tops = _candidates(pairing.judged, pairing.reference)
     return {
         "raw_balance": fairness.balances(mass),
         "raw_impact_ratio": fairness.impact_ratios(mass, tops),
@@ -85,8 +84,8 @@ def raw_figures(sums: GroupSums, pairing: Pairing) -> Figures:
 
 
 def _candidates(judged: Bools, reference: int | None) -> Bools:
-    own = judged if reference is None else np.arange(len(judged)) == reference
-    return np.tile(own, (len(judged), 1))
+    """The groups that an impact ratio may be relative to, (groups,)."""
+    return judged if reference is None else np.arange(len(judged)) == reference
 
 
 def _balance(comparisons: Comparisons, risk: float) -> Figures:
