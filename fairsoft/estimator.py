@@ -21,8 +21,9 @@ from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_parallel
 from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import Attribute, intersect
-from fairsoft.numerics.member import Batch, Member, Observations, Problem, fit_member
+from fairsoft.numerics.member import Member, fit_member
 from fairsoft.numerics.model import average, combine_members
+from fairsoft.numerics.problem import Batch, Observations, Problem
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.settings import Covariance, FairletMethod, Scale, Settings, Solver
 from fairsoft.text import counted

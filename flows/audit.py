@@ -23,15 +23,16 @@ from fairsoft.audit.verdicts import Verdict
 from fairsoft.config import Config, load_config
 from fairsoft.errors import FairsoftError
 
-from .cluster import site_of
-from .dask import fit_on_cluster
+from .dask_site import site_of
+from .dask_tasks import fit_on_cluster
 from .ending import INTERRUPTED, Journal, conduct, settle
 from .notify import account, alert, artifact_key, attach, headline
 from .server import IS_TEMPORARY
 from .tasks import run_task
 
 if TYPE_CHECKING:
-    from fairsoft.numerics.member import Member, Problem
+    from fairsoft.numerics.member import Member
+    from fairsoft.numerics.problem import Problem
 
 logger = logging.getLogger(__name__)
 

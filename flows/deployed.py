@@ -1,4 +1,4 @@
-"""A deployment for each audit, and the flows that it starts, whose parameters are the rerun form.
+"""The flows that deployments start. Their parameters are the rerun form.
 
 The form is open to everyone who can see the UI, so it names nothing to read: the audit is the
 deployment's name, and the config's path comes from the environment.
@@ -8,34 +8,28 @@ import datetime
 import logging
 import os
 import signal
-import socket
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from prefect import Flow, flow, get_client
-from prefect.client.schemas.actions import DeploymentScheduleCreate
-from prefect.client.schemas.filters import FlowFilter, FlowFilterName, FlowRunFilter
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.client.schemas.responses import DeploymentResponse
-from prefect.client.schemas.schedules import CronSchedule
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import ObjectNotFound, SignatureMismatchError
-from prefect.types.entrypoint import EntrypointType
+from prefect.exceptions import SignatureMismatchError
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from fairsoft.audit.run import Attempt, Outcome, Request
-from fairsoft.config import DEFAULT_PATH, Audit, Config, load_config
+from fairsoft.config import DEFAULT_PATH, Config, load_config
 from fairsoft.errors import InputError, explain, refusal
 from fairsoft.limits import MAX_CLUSTERS
 from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE, Wish
 from fairsoft.settings import FairletMethod, Settings
 
-from . import PREFECT_DEFAULTS
 from .audit import (
     BROKEN,
     FLOW_NAME,
@@ -47,13 +41,11 @@ from .audit import (
     force_state,
     interruption,
     journal_of,
-    run_name,
     this_run,
 )
 from .ending import INTERRUPTED, is_stored
 from .notify import alert, headline
 from .propose import PROPOSAL_FLOW, NoGoodScorecard, broken, carry_out_proposal
-from .server import QUIET
 
 logger = logging.getLogger(__name__)
 
@@ -319,126 +311,3 @@ def _deployment_of(run: FlowRun) -> DeploymentResponse:
     assert run.deployment_id
     with get_client(sync_client=True) as client:
         return client.read_deployment(run.deployment_id)
-
-
-def register(
-    config: Config, config_path: Path, apply: Callable[[RunnerDeployment], object]
-) -> list[UUID]:
-    """Make the server's deployments match the config, and leave what was set in the UI."""
-    deployments = [_deployment(name, audit, config_path) for name, audit in config.audits.items()]
-    schedules = {name: _schedule(name, audit) for name, audit in config.audits.items()}
-    ids = []
-    with get_client(sync_client=True) as client:
-        audits = FlowFilter(name=FlowFilterName(any_=[FLOW_NAME]))
-        before = {found.name: found for found in client.read_deployments(flow_filter=audits)}
-        for found in before.values():
-            if found.name not in config.audits and found.description == _description(config_path):
-                client.delete_deployment(found.id)
-        for deployment in deployments:
-            if earlier := before.get(deployment.name):
-                deployment.paused, deployment.tags = earlier.paused, earlier.tags
-                # First, as applying wakes Prefect's scheduler, which would go by the old one.
-                _set_schedule(earlier.id, schedules[deployment.name])
-            ids.append(cast(UUID, apply(deployment)))
-            if not earlier:
-                _set_schedule(ids[-1], schedules[deployment.name])
-    _register_proposals(config, config_path, apply)
-    return ids
-
-
-def _register_proposals(
-    config: Config, config_path: Path, apply: Callable[[RunnerDeployment], object]
-) -> None:
-    names = [
-        name + PROPOSING
-        for name, audit in config.audits.items()
-        if audit.feature_names and not audit.estimated
-    ]
-    with get_client(sync_client=True) as client:
-        for found in proposal_deployments(config_path):
-            if found.name not in names:
-                client.delete_deployment(found.id)
-    for name in names:
-        apply(
-            RunnerDeployment.from_flow(
-                propose,
-                name,
-                description=_description(config_path),
-                paused=False,
-                entrypoint_type=EntrypointType.MODULE_PATH,
-            )
-        )
-
-
-def proposal_deployments(config_path: Path) -> list[DeploymentResponse]:
-    proposals = FlowFilter(name=FlowFilterName(any_=[PROPOSAL_FLOW]))
-    with get_client(sync_client=True) as client:
-        found = client.read_deployments(flow_filter=proposals)
-    return [each for each in found if each.description == _description(config_path)]
-
-
-def _set_schedule(deployment_id: UUID, wanted: CronSchedule | None) -> None:
-    with get_client(sync_client=True) as client:
-        schedules = client.read_deployment_schedules(deployment_id)
-        own = next((found for found in schedules if found.slug == CONFIG_SCHEDULE), None)
-        if own and not wanted:
-            client.delete_deployment_schedule(deployment_id, own.id)
-        elif own and own.schedule != wanted:
-            client.update_deployment_schedule(deployment_id, own.id, own.active, wanted)
-        elif wanted and not own:
-            new = DeploymentScheduleCreate(schedule=wanted, active=True, slug=CONFIG_SCHEDULE)
-            client.create_deployment_schedules(deployment_id, [new])
-
-
-def deploy_to_pool(config: Config, config_path: Path, pool: str) -> None:
-    with get_client(sync_client=True) as client:
-        try:
-            client.read_work_pool(pool)
-        except ObjectNotFound:
-            raise InputError(
-                f"There is no work pool named {pool!r}. Create it with `prefect work-pool create`."
-            ) from None
-    # A worker imports Prefect before fairsoft, which is too late for fairsoft's defaults.
-    environment = PREFECT_DEFAULTS | QUIET | {CONFIG_VARIABLE: str(config_path)}
-
-    def apply(deployment: RunnerDeployment) -> object:
-        deployment.job_variables = {"env": environment}
-        return deployment.apply(work_pool_name=pool)
-
-    register(config, config_path, apply)
-
-
-def _deployment(name: str, audit: Audit, config_path: Path) -> RunnerDeployment:
-    if run_name(name) != name:
-        raise InputError(f"Prefect allows none of / % & > < in a name. Rename the audit {name!r}.")
-    flow: Flow[..., Any] = without_model
-    form = {}
-    if audit.model:
-        flow = with_model
-        form = {field: getattr(audit.model, setting) for field, setting in SETTING_OF_FIELD.items()}
-    deployment = RunnerDeployment.from_flow(
-        flow,
-        name,
-        description=_description(config_path),
-        parameters=form,
-        paused=False,
-        entrypoint_type=EntrypointType.MODULE_PATH,
-    )
-    deployment.model_fields_set.discard("schedules")  # Else applying it deletes those of the UI.
-    return deployment
-
-
-def _schedule(name: str, audit: Audit) -> CronSchedule | None:
-    if not audit.schedule:
-        return None
-    try:
-        return CronSchedule(cron=audit.schedule, timezone=audit.timezone)
-    except ValueError:
-        raise InputError(
-            f"Prefect cannot follow the schedule {audit.schedule!r} of audit {name!r}. Use "
-            "numbers, names, ranges and steps alone."
-        ) from None
-
-
-def _description(config_path: Path) -> str:
-    return f"A fairness audit from `{config_path}` on {socket.gethostname()}."

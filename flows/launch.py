@@ -23,7 +23,7 @@ def run_audits(config_path: Path, requests: Sequence[Request]) -> Iterator[Outco
         steps.begin(config, request)  # A wrong date is refused before it gets a flow run.
     with any_server():
         from .audit import new_flow_run, run_audit
-        from .dask import audits_on_cluster
+        from .dask_tasks import audits_on_cluster
 
         @cache
         def job(index: int) -> Callable[[], Outcome]:

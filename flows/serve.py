@@ -21,15 +21,8 @@ from fairsoft.config import load_config
 from fairsoft.errors import InputError
 
 from .audit import force_state, interruption, journal_of
-from .deployed import (
-    CONFIG_VARIABLE,
-    NO_CONFIG,
-    deploy_to_pool,
-    end_run,
-    proposal_deployments,
-    register,
-    runs_in,
-)
+from .deployed import CONFIG_VARIABLE, NO_CONFIG, end_run, runs_in
+from .registry import deploy_to_pool, proposal_deployments, register
 from .server import Server, existing_api_url, existing_server, own_folder, own_server, start_server
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from fairsoft.sweep.results import Sweep
 from fairsoft.sweep.run import run_sweep
 
 from .audit import run_name
-from .cluster import site_of
+from .dask_site import site_of
 from .server import any_server
 from .tasks import run_task
 

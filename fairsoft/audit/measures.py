@@ -22,7 +22,7 @@ Figures = dict[str, Floats]
 
 
 @dataclass(frozen=True)
-class Pairing:
+class Lineup:
     """Who is compared with whom."""
 
     judged: Bools  # (groups,)
@@ -57,14 +57,14 @@ class Pairing:
         return cls(judged, np.tile(present, (len(sizes), 1)), reference)
 
 
-def measure(sums: Sums, pairing: Pairing, risk: float) -> Figures:
+def measure(sums: Sums, lineup: Lineup, risk: float) -> Figures:
     """`sums` are of known groups. `compared_with` is a group's position."""
-    judged = pairing.judged
-    everyone = compare(sums, np.ones_like(judged), estimated=pairing.estimated)
+    judged = lineup.judged
+    everyone = compare(sums, np.ones_like(judged), estimated=lineup.estimated)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        figures = _balance(everyone, risk) | _impact_ratio(everyone, pairing)
-        among = everyone if judged.all() else compare(sums, judged, estimated=pairing.estimated)
-        figures |= _impact_bounds(among, pairing, risk)
+        figures = _balance(everyone, risk) | _impact_ratio(everyone, lineup)
+        among = everyone if judged.all() else compare(sums, judged, estimated=lineup.estimated)
+        figures |= _impact_bounds(among, lineup, risk)
     for name in ("balance", "impact_ratio"):
         is_said = judged[:, None] & ~np.isnan(figures[name])
         for bound in (f"{name}_low", f"{name}_high"):
@@ -72,11 +72,11 @@ def measure(sums: Sums, pairing: Pairing, risk: float) -> Figures:
     return figures
 
 
-def raw_figures(sums: GroupSums, pairing: Pairing) -> Figures:
+def raw_figures(sums: GroupSums, lineup: Lineup) -> Figures:
     """Before strata or the correction of estimated groups; without those, before weights."""
     soft = sums.soft.known
     mass = (soft.mass if sums.strata or sums.is_estimated else soft.plain).sum(axis=0)
-    tops = _candidates(pairing.judged, pairing.reference)
+    tops = _candidates(lineup.judged, lineup.reference)
     return {
         "raw_balance": fairness.balances(mass),
         "raw_impact_ratio": fairness.impact_ratios(mass, tops),
@@ -113,33 +113,33 @@ def _balance(comparisons: Comparisons, risk: float) -> Figures:
     }
 
 
-def _impact_ratio(comparisons: Comparisons, pairing: Pairing) -> Figures:
+def _impact_ratio(comparisons: Comparisons, lineup: Lineup) -> Figures:
     """The least of a rate's ratios to each comparator's."""
     pairs = comparisons.with_each
     top, bottom = np.broadcast_arrays(pairs.top.estimate, pairs.bottom.estimate)
     if not top.size:
         return dict.fromkeys(["impact_ratio", "compared_with"], top.sum(axis=1))
-    order = np.where(pairing.comparators[:, :, None], (top + NUDGE) / (bottom + NUDGE), np.nan)
+    order = np.where(lineup.comparators[:, :, None], (top + NUDGE) / (bottom + NUDGE), np.nan)
     highest = np.nan_to_num(order, nan=np.inf).argmin(axis=1, keepdims=True)
     ratios = np.where(np.isnan(order) | (bottom == 0), np.nan, top / bottom)
     ratio = np.take_along_axis(ratios, highest, axis=1)[:, 0]
     return {"impact_ratio": ratio, "compared_with": np.where(ratio >= 0, highest[:, 0], np.nan)}
 
 
-def _impact_bounds(comparisons: Comparisons, pairing: Pairing, risk: float) -> Figures:
+def _impact_bounds(comparisons: Comparisons, lineup: Lineup, risk: float) -> Figures:
     """Without a reference group, which rate is highest is not known.
 
     So the lower bound must hold against every group, and the upper bound may choose any of them, at
     the price of sharing the risk among them. The highest rate is also no less than that of the rest
     together, which is often the sharper comparison.
     """
-    pairs, allowed = comparisons.with_each, pairing.comparators[:, :, None]
+    pairs, allowed = comparisons.with_each, lineup.comparators[:, :, None]
     is_itself = np.eye(len(allowed), dtype=bool)[:, :, None]
-    n_choices = max(pairing.judged.sum() - 1, 1) if pairing.reference is None else 1
+    n_choices = max(lineup.judged.sum() - 1, 1) if lineup.reference is None else 1
     lows = np.where(is_itself, 1, pairs.low(risk))
     leads = np.where(is_itself, 1, pairs.inverse.low(risk / n_choices))
     lead = leads.max(axis=1, where=allowed, initial=0)
-    if pairing.reference is None:
+    if lineup.reference is None:
         lead = np.maximum(lead, comparisons.with_rest.inverse.low(risk))
     low = lows.min(axis=1, where=allowed, initial=np.inf)
     return {"impact_ratio_low": low, "impact_ratio_high": 1 / lead}

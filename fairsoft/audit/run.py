@@ -25,7 +25,7 @@ from fairsoft.audit.findings import Findings, audited_model, examine
 from fairsoft.audit.history import Baseline, read_baseline
 from fairsoft.audit.reasons import Reason, unknown_notes
 from fairsoft.audit.tables import findings_rows, records_rows, rows
-from fairsoft.audit.verdicts import Verdict, pairings_of
+from fairsoft.audit.verdicts import Verdict, lineups_of
 from fairsoft.config import Audit, Config
 from fairsoft.errors import COULD_NOT_RUN, ClusterError, FairsoftError, InputError, UnavailableError
 from fairsoft.scratch import Machine
@@ -37,8 +37,9 @@ from fairsoft.warehouse import publishing
 from fairsoft.warehouse.publishing import Results, Spool
 
 if TYPE_CHECKING:
-    from fairsoft.numerics.member import Member, Problem
+    from fairsoft.numerics.member import Member
     from fairsoft.numerics.model import Model
+    from fairsoft.numerics.problem import Problem
 
 logger = logging.getLogger(__name__)
 
@@ -258,14 +259,14 @@ def prepare(attempt: Attempt, records: Extract) -> Problem:
 
 
 def problem_of(records: Extract, audit: Audit) -> Problem:
-    from fairsoft.numerics.member import Observations, Problem
+    from fairsoft.numerics.problem import Observations, Problem
 
     if audit.model is None or not records.feature_names:
         raise InputError("The audit needs features and a model table to fit clusters.")
     complete, judged = records.complete, None
     # With any of these, size alone does not decide.
     if audit.strata or audit.estimated or audit.reference or audit.weight:
-        judged = [each.judged for each in pairings_of(complete.census().tally, audit)]
+        judged = [each.judged for each in lineups_of(complete.census().tally, audit)]
     table = complete.blocks.map(
         lambda own: Observations(own.feature_table, own.attributes, own.weights, own.counts)
     )

@@ -23,7 +23,7 @@ from fairsoft.numerics.traits import Traits, describe
 from fairsoft.scratch import at_home
 from fairsoft.sources.extract import Extract
 from fairsoft.sources.records import Census, Records
-from fairsoft.warehouse.publishing import Rows
+from fairsoft.warehouse.publishing import Part
 
 if TYPE_CHECKING:
     from fairsoft.numerics.member import Scores
@@ -38,32 +38,32 @@ PARAMETER_LISTS = {
 }
 
 
-def rows(table: str, dicts: Iterable[Row]) -> Rows:
+def rows(table: str, dicts: Iterable[Row]) -> Part:
     frame = pl.DataFrame(list(dicts), infer_schema_length=None)
-    return Rows(table, frame.drop(column.name for column in frame if column.dtype == pl.Null))
+    return Part(table, frame.drop(column.name for column in frame if column.dtype == pl.Null))
 
 
 def findings_rows(
     audit: Audit, source: Extract | Census, found: dict[str, Findings]
-) -> Iterator[Rows]:
+) -> Iterator[Part]:
     for name, findings in found.items():
         traits = Traits.of(findings.tally.features, source.feature_names)
         descriptions = pl.Series("description", describe(traits), pl.String)
         parts = [
             rows("models", [_model(findings) | _price(findings, found.get("fair"))]),
-            Rows("clusters", findings.clusters.with_columns(descriptions)),
+            Part("clusters", findings.clusters.with_columns(descriptions)),
             rows("metrics", (_metrics(findings, each, audit) for each in findings.judgements)),
-            Rows("cluster_metrics", findings.cells),
-            *(Rows("stratum_metrics", each.strata) for each in findings.judgements),
+            Part("cluster_metrics", findings.cells),
+            *(Part("stratum_metrics", each.strata) for each in findings.judgements),
             rows("drift", _drift(findings)),
-            Rows("cell_drift", findings.falls),
-            *map(Rows, ("profiles", "level_profiles"), profiles(traits)),
+            Part("cell_drift", findings.falls),
+            *map(Part, ("profiles", "level_profiles"), profiles(traits)),
         ]
         if findings.fit is not None:
             parts += _members(findings.fit, findings.judgements)
         for part in parts:
             if not part.frame.is_empty():
-                yield Rows(part.table, part.frame.with_columns(model=pl.lit(name)))
+                yield Part(part.table, part.frame.with_columns(model=pl.lit(name)))
     for judgement in next(iter(found.values())).judgements:
         if own := list(proxies(judgement, source.feature_names)):
             yield rows("proxies", own)
@@ -71,7 +71,7 @@ def findings_rows(
         yield rows("encodings", [{"encoding": fit.encoding.model_dump_json()}])
 
 
-def records_rows(found: dict[str, Findings]) -> Iterator[Blocks[Rows]]:
+def records_rows(found: dict[str, Findings]) -> Iterator[Blocks[Part]]:
     for name, findings in found.items():
         if (records := findings.records) and findings.segmentation:
             placed = records.complete if findings.fit else records
@@ -116,7 +116,7 @@ def _scores(scores: Scores) -> Row:
     return asdict(scores) | {"cost": scores.cost}
 
 
-def _assignments(model: str, records: Records, segmentation: Segmentation) -> Rows:
+def _assignments(model: str, records: Records, segmentation: Segmentation) -> Part:
     """Shares the arrays' memory."""
     table = segmentation.responsibilities
     columns = {
@@ -125,7 +125,7 @@ def _assignments(model: str, records: Records, segmentation: Segmentation) -> Ro
         "responsibilities": pl.Series(table.ravel()).reshape(table.shape),
         "uncertainty": segmentation.uncertainty,
     }
-    return Rows("assignments", pl.DataFrame(columns).with_columns(model=pl.lit(model)))
+    return Part("assignments", pl.DataFrame(columns).with_columns(model=pl.lit(model)))
 
 
 def _metrics(findings: Findings, judgement: Judgement, audit: Audit) -> Row:
@@ -159,7 +159,7 @@ def _drift(findings: Findings) -> Iterator[Row]:
     return (row | {"is_alert": row["attribute"] in fallen} for row in findings.drift)
 
 
-def _members(fit: Model, judgements: Sequence[Judgement]) -> list[Rows]:
+def _members(fit: Model, judgements: Sequence[Judgement]) -> list[Part]:
     summaries, metrics, parameters = [], [], []
     for index, (member, agreement) in enumerate(zip(fit.members, fit.agreements, strict=True)):
         ending = {"agreement": agreement, "n_iter": member.n_iter, "converged": member.converged}
@@ -192,5 +192,5 @@ def _members(fit: Model, judgements: Sequence[Judgement]) -> list[Rows]:
     return [
         rows("members", summaries),
         rows("member_metrics", metrics),
-        Rows("parameters", pl.DataFrame(parameters, schema_overrides=PARAMETER_LISTS)),
+        Part("parameters", pl.DataFrame(parameters, schema_overrides=PARAMETER_LISTS)),
     ]

@@ -12,7 +12,7 @@ from enum import StrEnum
 import numpy as np
 import polars as pl
 
-from fairsoft.audit.measures import Figures, Pairing, measure, raw_figures
+from fairsoft.audit.measures import Figures, Lineup, measure, raw_figures
 from fairsoft.audit.waivers import with_waivers
 from fairsoft.config import Audit, Thresholds
 from fairsoft.numerics import fairness
@@ -52,10 +52,10 @@ class Judgement:
         return self.sums.attribute
 
 
-def pairings_of(tally: Tally, audit: Audit) -> list[Pairing]:
+def lineups_of(tally: Tally, audit: Audit) -> list[Lineup]:
     """Which groups are judged, and against whom. That is the same for any segmentation."""
     return [
-        Pairing.of(sums, audit.min_group_size, reference_group(sums, audit))
+        Lineup.of(sums, audit.min_group_size, reference_group(sums, audit))
         for sums in tally.attributes
     ]
 
@@ -64,34 +64,34 @@ def judge(
     tally: Tally, audit: Audit, as_of: date | None = None, *, rounded: bool = False
 ) -> list[Judgement]:
     """One judgement for each attribute. Waivers need `as_of`, and `decide` explains `rounded`."""
-    pairings = pairings_of(tally, audit)
+    lineups = lineups_of(tally, audit)
     favourable = favourable_clusters(tally.clusters, audit)
-    n_cells = (len(favourable) or len(tally.clusters)) * sum(each.judged.sum() for each in pairings)
+    n_cells = (len(favourable) or len(tally.clusters)) * sum(each.judged.sum() for each in lineups)
     # Bonferroni's correction: more cells must not mean more chances to fail by luck.
     risk = (1 - audit.thresholds.confidence) / max(n_cells, 1)
     is_favourable = pl.col("cluster").is_in(favourable) if favourable else pl.lit(None, pl.Boolean)
 
-    def weigh(sums: GroupSums, pairing: Pairing) -> Judgement:
-        soft, hard = (measure(each.known, pairing, risk) for each in (sums.soft, sums.hard))
-        figures = soft | raw_figures(sums, pairing) | {"mass": sums.mass[:UNKNOWN]}
+    def weigh(sums: GroupSums, lineup: Lineup) -> Judgement:
+        soft, hard = (measure(each.known, lineup, risk) for each in (sums.soft, sums.hard))
+        figures = soft | raw_figures(sums, lineup) | {"mass": sums.mass[:UNKNOWN]}
         for name in hard.keys() - {"population_share", "rate", "effective_size"}:
             figures[f"hard_{name}"] = hard[name]
         cells = _cells(sums, tally.clusters, sums.counts[:UNKNOWN], figures)
         cells = with_waivers(cells.with_columns(is_favourable=is_favourable), audit.waivers, as_of)
-        names_comparator = bool(favourable) or pairing.reference is not None
+        names_comparator = bool(favourable) or lineup.reference is not None
         cells = decide(cells, audit.thresholds, rounded=rounded, impact_first=names_comparator)
 
         def worst(mass: Floats, prefix: str) -> fairness.Fairness:
             names = [prefix + name for name in MEASURES]
             balance, impact_ratio = least(cells, *names)
-            summary = fairness.summarise(mass.sum(axis=0), pairing.judged)
+            summary = fairness.summarise(mass.sum(axis=0), lineup.judged)
             return replace(summary, balance=balance, impact_ratio=impact_ratio)
 
         worsts = worst(sums.soft.known.mass, ""), worst(sums.hard.known.mass, "hard_")
-        strata = _strata(sums, tally.clusters, pairing, cells, audit, risk)
-        return Judgement(sums, pairing.judged, pairing.reference, *worsts, cells, strata)
+        strata = _strata(sums, tally.clusters, lineup, cells, audit, risk)
+        return Judgement(sums, lineup.judged, lineup.reference, *worsts, cells, strata)
 
-    return list(map(weigh, tally.attributes, pairings))
+    return list(map(weigh, tally.attributes, lineups))
 
 
 def favourable_clusters(names: Sequence[str], audit: Audit) -> list[int]:
@@ -238,7 +238,7 @@ def _cells(
 def _strata(
     sums: GroupSums,
     clusters: Sequence[str],
-    pairing: Pairing,
+    lineup: Lineup,
     pooled: pl.DataFrame,
     audit: Audit,
     risk: float,
@@ -254,7 +254,7 @@ def _strata(
     sizes = counts.sum(axis=2)
     own_risk = risk / max(((sizes >= min_size).sum(axis=1) > 1).sum(), 1)
     each = [
-        measure(soft[[s]], Pairing.of_stratum(size, min_size, pairing.reference), own_risk)
+        measure(soft[[s]], Lineup.of_stratum(size, min_size, lineup.reference), own_risk)
         for s, size in enumerate(sizes)
     ]
     figures = {name: np.stack([own[name] for own in each]) for name in each[0]}

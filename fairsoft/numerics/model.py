@@ -15,7 +15,8 @@ from fairsoft.numerics.balance.tilt import entropy
 from fairsoft.numerics.blocks import Blocks, Floats, Ints, serial_blas, sum_chunks
 from fairsoft.numerics.encoding import Encoding, Scatter
 from fairsoft.numerics.kernels import kernel
-from fairsoft.numerics.member import Batch, Fit, Member, Problem, Scores
+from fairsoft.numerics.member import Fit, Member, Scores
+from fairsoft.numerics.problem import Batch, Problem
 from fairsoft.numerics.segmentation import Segmentation, best_order, numbered_names
 from fairsoft.numerics.units import Units
 

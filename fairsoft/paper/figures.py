@@ -9,7 +9,8 @@ from fairsoft.numerics.blocks import Blocks
 from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.fairness import summarise
 from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.member import Observations, Problem, fit_member
+from fairsoft.numerics.member import fit_member
+from fairsoft.numerics.problem import Observations, Problem
 from fairsoft.paper.protocol import SAMPLES, SETTINGS
 from fairsoft.sweep.page import STYLES, TITLES, draw_by_clusters, panels, with_legend
 

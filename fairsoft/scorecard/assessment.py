@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from fairsoft.audit.measures import Pairing
+from fairsoft.audit.measures import Lineup
 from fairsoft.audit.reasons import Reason, basis_notes, explain, listed, verdict_of
 from fairsoft.audit.verdicts import Judgement, Verdict, favourable_clusters, judge, reference_group
 from fairsoft.config import Audit
@@ -111,9 +111,9 @@ def demands_of(records: Records, names: tuple[str, ...], audit: Audit, as_of: da
 
     def demand(judgement: Judgement) -> Demand:
         sums = judgement.sums
-        pairing = Pairing.of(sums, audit.min_group_size, reference_group(sums, audit))
+        lineup = Lineup.of(sums, audit.min_group_size, reference_group(sums, audit))
         floors = judgement.cells["waiver_floor"].to_numpy().reshape(-1, len(names))
-        return Demand(audit.thresholds, pairing.judged, pairing.comparators, favourable, floors)
+        return Demand(audit.thresholds, lineup.judged, lineup.comparators, favourable, floors)
 
     return list(map(demand, judge(records.tally(anywhere), audit, as_of)))
 

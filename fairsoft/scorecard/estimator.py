@@ -26,7 +26,9 @@ from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE
 from fairsoft.scorecard.bounds import Demand
 from fairsoft.scorecard.card import Labels, Likeliest, Number, Text, spelling
-from fairsoft.scorecard.fitting import Training, fresh, repair
+from fairsoft.scorecard.fitting import Training
+from fairsoft.scorecard.fresh import fresh
+from fairsoft.scorecard.repair import repair
 from fairsoft.scorecard.sql import table_sql, to_sql
 from fairsoft.settings import Scale
 from fairsoft.text import ratio

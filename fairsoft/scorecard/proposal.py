@@ -15,7 +15,9 @@ from fairsoft.errors import InputError
 from fairsoft.numerics.segmentation import numbered_names
 from fairsoft.scorecard import MAX_SIZE_CHANGE, Wish, refuse_estimated
 from fairsoft.scorecard.assessment import Split, assess, demands_of
-from fairsoft.scorecard.fitting import Fit, Training, fresh, repair
+from fairsoft.scorecard.fitting import Fit, Training
+from fairsoft.scorecard.fresh import fresh
+from fairsoft.scorecard.repair import repair
 from fairsoft.scorecard.scoring import feature_sources, today_source
 from fairsoft.scorecard.stored import Proposal, refuse_if_taken, store
 from fairsoft.settings import Settings

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -12,21 +11,22 @@ from functools import cached_property, partial, reduce
 from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import polars as pl
 
 from fairsoft.config import Audit, Config, file_format
 from fairsoft.errors import ClusterError, InputError, UnavailableError, refusal
 from fairsoft.location import IN_MEMORY, S3Path
-from fairsoft.numerics.blocks import Blocks, Floats
-from fairsoft.numerics.groups import UNKNOWN, Attribute
+from fairsoft.numerics.blocks import Blocks
+from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.segmentation import Segmentation
 from fairsoft.numerics.tally import Tally
 from fairsoft.scratch import Machine, Progress, Store
 from fairsoft.sources.columns import Field
 from fairsoft.sources.dealing import KEY, block_count, dealt, hashed, in_blocks, runs_of, stack
-from fairsoft.sources.records import Census, Notes, Reading, Records
+from fairsoft.sources.reading import Notes, Reading
+from fairsoft.sources.records import Census, Records
 from fairsoft.sources.relation import Relation
+from fairsoft.sources.totals import TOTALS, Ending, ends_in_totals
 from fairsoft.text import counted
 from fairsoft.warehouse.connection import Batches
 
@@ -35,7 +35,6 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 NUMBER = "row_number"  # in the order read, from 1
-TOTALS = "Its last row holds totals and is not a record. Remove that row."
 
 
 class UnreachableError(InputError):
@@ -262,7 +261,7 @@ def _extract(reading: Reading, rows: Blocks[pl.DataFrame]) -> Extract:
     contents, notes, ends, n_dropped = zip(*read.map(_account), strict=True)
     if not (n_rows := sum(each.n_rows for each in contents)):
         raise refusal("The source", [reading.all_zero()])
-    if audit.file and _ends_in_totals([each for each in ends if each]):
+    if audit.file and ends_in_totals([each for each in ends if each]):
         raise refusal("The source", [TOTALS])
     return Extract(
         _unified(read.map(operator.itemgetter(0)), contents),
@@ -295,7 +294,7 @@ def _read_block(
     reading = reading.of_block(rows, is_part=is_part)
     records = reading.records()
     ending = Ending.of(records, reading) if reading.audit.file and len(records.keys) else None
-    if reading.problems and not is_part and ending and _ends_in_totals([ending]):
+    if reading.problems and not is_part and ending and ends_in_totals([ending]):
         reading.problems.append(TOTALS)
     reading.refuse_problems()
     return records, reading.notes, ending
@@ -342,38 +341,3 @@ def _union(names: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
     """In the order of a block that has them all, as one nearly always does."""
     fullest, every = max(names, key=len), set(chain(*names))
     return fullest if every <= set(fullest) else tuple(sorted(every))
-
-
-@dataclass(frozen=True)
-class Ending:
-    """A block's last row in the file, and the sums that tell whether it holds totals."""
-
-    number: int
-    values: Floats
-    groups: set[tuple[str, str]]  # each with its attribute's name
-    sizes: Counter[tuple[str, str]]
-    sums: Floats
-    n_nonzero: Floats
-
-    @classmethod
-    def of(cls, records: Records, reading: Reading) -> Self:
-        table = records.features[:, : len(reading.having("feature"))]
-        table = table if records.amounts is None else np.column_stack([table, records.amounts])
-        table, numbers = np.nan_to_num(table), reading.numbers.to_numpy()[reading.order]
-        last, attributes = int(numbers.argmax()), records.attributes
-        own = {(a.name, a.groups[a.codes[last]]) for a in attributes if a.codes[last] != UNKNOWN}
-        sizes = {
-            (a.name, g): int(n) for a in attributes for g, n in zip(a.groups, a.counts, strict=True)
-        }
-        sums, n_nonzero = table.sum(axis=0), (table != 0).sum(axis=0)
-        return cls(int(numbers[last]), table[last].copy(), own, Counter(sizes), sums, n_nonzero)
-
-
-def _ends_in_totals(endings: Sequence[Ending]) -> bool:
-    """Whether the last row shares no group with another, and has all others' sum."""
-    last = max(endings, key=operator.attrgetter("number"))
-    if any(sum(each.sizes[group] for each in endings) > 1 for group in last.groups):
-        return False
-    # In a column that is nearly all zeros, or very short, such a sum can be chance.
-    is_telling = (sum(each.n_nonzero for each in endings) > 5) & (last.values != 0)
-    return bool((is_telling & np.isclose(sum(e.sums for e in endings), 2 * last.values)).any())

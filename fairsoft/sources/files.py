@@ -16,8 +16,9 @@ from typing import NamedTuple, TextIO
 from fairsoft.config import ReadOptions, file_format
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import IN_MEMORY, S3Path
+from fairsoft.sources.delimited import open_delimited
 from fairsoft.sources.relation import Column, Relation, typed_columns
-from fairsoft.sources.sheets import open_delimited, open_sheet
+from fairsoft.sources.workbook import open_sheet
 from fairsoft.text import column_key
 from fairsoft.warehouse.connection import Connection, connect
 from fairsoft.warehouse.dialects import S3_FAULT

@@ -24,7 +24,8 @@ from fairsoft.numerics.groups import Attribute, Strata
 from fairsoft.numerics.tally import GroupSums, Moments, Sums, Tally, shares_of_groups, sum_by_level
 from fairsoft.sources.columns import AMOUNTS, NOISE, Field, Rows, check_probabilities, tolerance
 from fairsoft.sources.extract import read_extract
-from fairsoft.sources.records import Census, Reading
+from fairsoft.sources.reading import Reading
+from fairsoft.sources.records import Census
 from fairsoft.sources.relation import Relation
 from fairsoft.warehouse.connection import Batches
 

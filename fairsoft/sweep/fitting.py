@@ -26,8 +26,9 @@ from fairsoft.numerics.fairlets.decomposition import (
     fairlet_medoids,
     pairing_metric,
 )
-from fairsoft.numerics.member import Fit, Member, Problem, Start, fit_blind, fit_fair
+from fairsoft.numerics.member import Fit, Member, Start, fit_blind, fit_fair
 from fairsoft.numerics.model import Model, average, combine_members
+from fairsoft.numerics.problem import Problem
 from fairsoft.numerics.segmentation import best_order
 from fairsoft.numerics.units import Fairlets, Units
 from fairsoft.settings import Covariance, Settings

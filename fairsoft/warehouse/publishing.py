@@ -47,7 +47,7 @@ FILE_ERRORS = (OSError, pl.exceptions.PolarsError)
 
 
 @dataclass(frozen=True)
-class Rows:
+class Part:
     table: str  # in schema fairsoft
     frame: pl.DataFrame  # without run_id; a column that is left out is stored as NULL
 
@@ -57,11 +57,11 @@ class Results:
     """A table may come in many parts. They are gone through again if the warehouse is lost."""
 
     run_id: str
-    parts: Iterable[Rows]
+    parts: Iterable[Part]
     # For each model, its records' rows, each block made as it is needed so that memory stays flat.
-    records: Sequence[Iterable[Rows]] = ()
+    records: Sequence[Iterable[Part]] = ()
 
-    def __iter__(self) -> Iterator[Rows]:
+    def __iter__(self) -> Iterator[Part]:
         return chain(self.parts, *self.records)
 
 
@@ -130,7 +130,7 @@ def _is_stored(connection: Connection, run_id: str) -> bool:
 
 
 def _store(
-    connection: Connection, run_id: str, parts: Iterable[Rows], keep_runs: int | None
+    connection: Connection, run_id: str, parts: Iterable[Part], keep_runs: int | None
 ) -> None:
     for rows in parts:
         for part in rows.frame.iter_slices(SLICE_ROWS):
@@ -222,14 +222,14 @@ def _suffix(version: int) -> str:
     return ".run" if version == 2 else f".run{version}"
 
 
-def read_kept(path: Path) -> Iterator[Rows]:
+def read_kept(path: Path) -> Iterator[Part]:
     """In today's format: older rows go through the migrations, as if they had been stored."""
     version, older = int(path.suffix.removeprefix(".run") or 2), []
     kept_run(path)  # Without that, the others would be the rows of no run.
     for file in sorted(path.glob("[0-9]*.*.parquet")):
         table, frame = file.name.split(".")[1], pl.read_parquet(file, glob=False)
         if table == RECORDS or version == format_version():
-            yield Rows(table, frame)
+            yield Part(table, frame)
         else:
             older.append((table, _as_stored(frame, path.stem)))
     if older:
@@ -237,4 +237,4 @@ def read_kept(path: Path) -> Iterator[Rows]:
             for table in small_tables(format_version()):
                 rows = copy.query(f"select * from fairsoft.{table}")
                 if "run_id" in rows.columns:
-                    yield Rows(table, rows)
+                    yield Part(table, rows)

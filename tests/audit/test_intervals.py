@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.stats import binom, norm
 
-from fairsoft.audit.measures import Pairing, measure
+from fairsoft.audit.measures import Lineup, measure
 from fairsoft.audit.verdicts import judge
 from fairsoft.config import Audit
 from fairsoft.numerics.groups import Attribute
@@ -54,8 +54,8 @@ def cells(table, codes):
 
 def bounds(mass, name, risk):
     """Low and high, from each group's records under each label."""
-    pairing = Pairing.of_stratum(mass.sum(axis=1), 1, None)
-    figures = measure(Sums(*[mass[None]] * 4), pairing, risk)
+    lineup = Lineup.of_stratum(mass.sum(axis=1), 1, None)
+    figures = measure(Sums(*[mass[None]] * 4), lineup, risk)
     return figures[f"{name}_low"], figures[f"{name}_high"]
 
 

@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 
 from fairsoft.audit import run as steps
 from fairsoft.config import load_config
-from fairsoft.flows.cluster import site_of
+from fairsoft.flows.dask_site import site_of
 from fairsoft.warehouse.connection import connect
 from tests.benchmarks.audit import AUDIT, apart, write_parts
 

@@ -260,7 +260,7 @@ def test_audits_that_a_lost_cluster_had_finished_are_not_repeated(
             finish()
         raise UnavailableError("The Dask cluster lost the work.")
 
-    monkeypatch.setattr("fairsoft.flows.dask.audits_on_cluster", lose_the_answers)
+    monkeypatch.setattr("fairsoft.flows.dask_tasks.audits_on_cluster", lose_the_answers)
     project.load(two_segments(100))
     audits = audit("a"), audit("b", table="nobody"), audit("c")
     project.configure(f'dask = "tcp://127.0.0.1:{closed_port}"', webhook.line, *audits)

@@ -14,7 +14,7 @@ from fairsoft.audit.run import Request
 from fairsoft.config import load_config
 from fairsoft.errors import ClusterError
 from fairsoft.flows.audit import run_audit
-from fairsoft.flows.cluster import site_of
+from fairsoft.flows.dask_site import site_of
 from fairsoft.flows.sweep import sweep_flow
 from fairsoft.sources import dealing, read_extract
 from fairsoft.sweep.grid import Grid

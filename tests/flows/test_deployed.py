@@ -15,7 +15,7 @@ from prefect.flow_engine import run_flow
 
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
-from fairsoft.flows import deployed
+from fairsoft.flows import deployed, registry
 from tests.audit.harness import two_segments
 from tests.flows.harness import MODEL, PATIENCE, audit, until
 
@@ -33,7 +33,7 @@ def name():
 def deploy(project, api, name):
     def configure(more="", *lines):
         project.configure(*lines, audit(name, more))
-        deployed.register(load_config(project.path), project.path, RunnerDeployment.apply)
+        registry.register(load_config(project.path), project.path, RunnerDeployment.apply)
         return api.deployments()[name]
 
     return configure
@@ -161,4 +161,4 @@ def test_forms_sent_at_the_same_moment_are_all_taken(api, deploy):
 def test_what_prefect_cannot_take_is_refused_by_name(project, part, message):
     project.configure(part)
     with pytest.raises(InputError, match=message):
-        deployed.register(load_config(project.path), project.path, RunnerDeployment.apply)
+        registry.register(load_config(project.path), project.path, RunnerDeployment.apply)

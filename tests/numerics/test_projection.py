@@ -11,8 +11,9 @@ from fairsoft.numerics.balance.constraints import MASS_FLOOR, Promise
 from fairsoft.numerics.blocks import Blocks
 from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import Attribute
-from fairsoft.numerics.member import Observations, Problem, fit_member
+from fairsoft.numerics.member import fit_member
 from fairsoft.numerics.model import combine_members
+from fairsoft.numerics.problem import Observations, Problem
 from fairsoft.numerics.units import Units, record_cells
 from fairsoft.settings import Settings
 from tests import public_data

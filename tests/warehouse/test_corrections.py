@@ -11,7 +11,7 @@ from fairsoft.cli import app
 from fairsoft.errors import InputError
 from fairsoft.warehouse import corrections
 from fairsoft.warehouse.connection import Connection
-from fairsoft.warehouse.publishing import Results, Rows, Spool, publish
+from fairsoft.warehouse.publishing import Part, Results, Spool, publish
 from tests.audit.harness import night, two_segments
 
 CONFIG = """
@@ -41,7 +41,7 @@ def results(run_id, audit="people", day=1):
     run |= {"started_at": now, "finished_at": now, "config": "{}", "versions": "{}"}
     record = {"model": "existing", "label": 0, "responsibilities": [1.0], "uncertainty": 0.0}
     records = pl.DataFrame([record | {"row_key": key} for key in KEYS])
-    return Results(run_id, [Rows("runs", pl.DataFrame([run])), Rows("assignments", records)])
+    return Results(run_id, [Part("runs", pl.DataFrame([run])), Part("assignments", records)])
 
 
 def store(site, *runs, keep_runs=None):

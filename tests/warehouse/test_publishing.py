@@ -12,7 +12,7 @@ from fairsoft.audit import run as steps
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
 from fairsoft.warehouse import publishing
-from fairsoft.warehouse.publishing import Results, Rows, Spool
+from fairsoft.warehouse.publishing import Part, Results, Spool
 from fairsoft.warehouse.schema import writing
 from tests.audit.harness import FITTED, Site, night, people
 
@@ -56,7 +56,7 @@ def test_records_are_stored_exactly_across_slices(site, monkeypatch):
 def test_an_error_part_way_leaves_nothing(site):
     first = site.run()
     attempt, assessment = site.assessed(2)
-    parts = (*assessment.results, Rows("metrics", pl.DataFrame({"model": ["incomplete"]})))
+    parts = (*assessment.results, Part("metrics", pl.DataFrame({"model": ["incomplete"]})))
     with pytest.raises(InputError):
         steps.publish(
             attempt, replace(assessment, results=replace(assessment.results, parts=parts))
@@ -171,7 +171,7 @@ def test_a_wrong_password_is_shown_and_stored_nowhere(duck, postgres, caplog):
 def test_kept_results_that_the_warehouse_rejects_stop_no_other(site, caplog, fault):
     spool = Spool.of(site.warehouse)
     good = site.assessed(1)[1].results
-    spool.keep(Results("0", [*good.parts, Rows("metrics", pl.DataFrame([fault]))]))
+    spool.keep(Results("0", [*good.parts, Part("metrics", pl.DataFrame([fault]))]))
     spool.keep(good)
     following = site.run(2)
     assert record_counts(site) == {good.run_id: 600, following.run_id: 600}

@@ -1,0 +1,519 @@
+"""Each column's likely use, or the reason for none, from its name and its first values."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Literal
+
+import polars as pl
+
+from fairsoft.config import ReadOptions, Recode
+from fairsoft.errors import InputError
+from fairsoft.limits import MAX_CLUSTERS, MAX_GROUPS
+from fairsoft.settings import Settings
+from fairsoft.sources.columns import (
+    MISSING_MARKS,
+    Field,
+    Rows,
+    examples,
+    folded,
+    read_number,
+    to_numbers,
+    tolerance,
+)
+from fairsoft.sources.relation import Column, Relation
+from fairsoft.text import column_key
+
+SAMPLED_VALUES = 6_000_000
+# A first audit should be quick to run and to read.
+MOST_FEATURES = 20  # of numbers, and of categories
+MOST_LEVELS = 100
+# Numbers with no more values than this may be codes, and words among them no more than this marks.
+FEW_CODES, FEW_MARKS = 30, 3
+NEARLY_ALL = 0.98
+USUAL_BANDS = {"age": (30, 45, 60), "year of birth": (1965, 1980, 1995)}
+
+
+def _any_of(words: str) -> re.Pattern[str]:
+    """Finds one of these patterns as a whole word. In a pattern, `_` stands for a space."""
+    return re.compile(rf"\b({'|'.join(words.split())})\b".replace("_", " "))
+
+
+RACES = _any_of("white black asian caucasian hispanic latino african africanamerican")
+# For each kind of protected attribute: words of its column's name, and of its values. Fairlets are
+# built on the first attribute, so the kinds with few and even groups lead.
+PROTECTED_KINDS = {
+    "sex": (
+        _any_of(r"sex[eo]? sex(code|id|cd|desc|\d\w*) sx \w*gende?r(code|id|cd|desc)? gndr genero"
+                r" \w*geschlecht geslacht sesso (is)?(fe)?male (is_)?woman anrede civilite"),
+        _any_of("female male wom[ae]n m[ae]n weiblich mannlich femme homme mujer hombre"),
+    ),
+    "race": (
+        _any_of(r"race(?!s\b)\w* racial rac\dp raza raca \w*ethn\w* eth \w*eth\d etnia hisp\w*"
+                r" latin[oax] caste indigenous aboriginal minority non_?white skin_(colou?r|tone)"
+                r" ^(is_)?(white|black|asian|caucasian|african_?american)$"),
+        RACES,
+    ),
+    "age": (
+        _any_of(r"age[ps]? age(group|grp|band|cat|range|\d\w*) \w*agey(ea)?rs? days_birth senior"
+                r" alter(sgruppe)? edad idade leeftijd"),
+        None,
+    ),
+    "year of birth": (_any_of("birth_?(year|yr) year_(of_)?birth yob geburtsjahr"), None),
+    "marital status": (
+        _any_of(r"marital\w* \w*martl mar_?stat\w* ^mar$ marr(ied|iage|y)\w* familienstand"
+                r" (civil|personal|family)_status e\w+_civil situation_familiale"),
+        _any_of("married divorced widow(ed)? separated single verheiratet ledig geschieden"),
+    ),
+    "origin": (
+        _any_of(r"na[tcz]iona?li\w+ citizen\w* ^cit$ native_country national_origin nativity"
+                r" country_of_(birth|origin) birth_?(place|country) place_of_birth foreign(er)?"
+                r" \w*migra[nt]\w* staatsangeh\w* (first|home|native|primary)_language"),
+        _any_of("united_states mexico india china germany philippines canada poland vietnam cuba"),
+    ),
+    "religion": (
+        _any_of(r"relig\w* faith konfession"),
+        _any_of("christian catholic protestant muslim islam jewish hindu buddhist sikh"),
+    ),
+    "disability": (_any_of(r"disab\w* ^dis$ handicap\w* \w*behinder\w* discapacidad"), None),
+    "sexual orientation": (
+        _any_of(r"sexuality sexual_(orient|ident)\w* ^orientation$ lgbt\w*"),
+        _any_of("heterosexual straight gay lesbian bisexual"),
+    ),
+    "pregnancy": (_any_of("pregnan(t|cy)"), None),
+    "veteran status": (_any_of("veteran"), None),
+}  # fmt: skip
+SOME_GROUP = _any_of("group protected sensitive")
+THINGS_THAT_AGE = _any_of(
+    "account acct vehicle car house housing home building property loan credit debt policy device "
+    "company firm product days(?!_birth) months gestational onset"
+)
+SEGMENT = _any_of(r"\w*segment\w* seg cluster tier persona")
+PROBABILITY = _any_of(r"pr? prob\w* bif?sg")
+COUNT = re.compile(r"n|count|cnt|freq(uency)?|(n|num|number of) (records|people|customers)")
+CODE = _any_of(r"^id id$ key uuid guid code cd zip\w* post(al|code) plz fips ^numero")
+# Whole numbers under such a name stand for categories.
+KIND_OF_THING = re.compile(r"\b(region|state|county|district|type|status|category|occupation)$")
+ROW_NUMBER = _any_of("row(num|id)? index unnamed")
+# These also count things, as in number_of_visits and education_num.
+NUMBERING = re.compile(r"(\b(no|nr)|[^au]id|num|number|nummer|nbr|\bindex|\bunnamed 0)$")
+PERSONAL = _any_of(
+    r"^name$ (first|last|full|sur|given|family)_?name e_?mail address ssn iban"
+    r" \w*phone(_?(no|num|number))?$"
+)
+SAMPLING_WEIGHT = _any_of(r"\w*wgt\w* (per|hh)wt\w* (sampl\w+|survey)_weight")
+BIRTH_DATE = _any_of(r"dob birth\w* geburts\w*")
+UNKNOWN_GROUP = (
+    r"^(unk(nown|$)|unbekannt|refused|declined|missing|prefer not)"
+    r"|not (available|provided|stated|specified|reported|known)"
+)
+
+Use = Literal["key", "count", "protected", "estimate", "segment", "feature", "category", "left out"]
+
+
+@dataclass
+class Sample:
+    """The first values of one column, and the use that is guessed for it."""
+
+    column: Column
+    text: pl.Series  # null where blank
+    options: ReadOptions
+    use: Use | None = None
+    why: str = ""
+    recode: dict[str, object] = field(default_factory=dict)
+
+    def becomes(self, use: Use, why: str = "") -> None:
+        self.use, self.why = use, why
+
+    @property
+    def name(self) -> str:
+        return self.column.name.strip()
+
+    @cached_property
+    def words(self) -> str:
+        """Of the name: `ClientID` and `client_id` both give `client id`."""
+        parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", self.name)
+        return _plain(parted)
+
+    @cached_property
+    def distinct(self) -> pl.Series:
+        return self.text.drop_nulls().unique().sort()
+
+    @property
+    def is_unique(self) -> bool:
+        return len(self.distinct) == len(self.text)
+
+    @cached_property
+    def strays(self) -> pl.Series:
+        """The values that are neither numbers nor usual marks for a missing one."""
+        is_number = read_number(".", self.distinct).is_not_null()
+        is_number |= read_number(",", self.distinct).is_not_null()
+        others = self.distinct.filter(~is_number)
+        marks = MISSING_MARKS if self.options.missing is None else self.options.missing
+        return others.filter(~folded(others).is_in(folded([*marks, "true", "false"]).implode()))
+
+    @property
+    def is_numeric(self) -> bool:
+        """Also if a few words, such as `Exempt`, stand among many numbers."""
+        n_strays = len(self.strays)
+        return not n_strays or n_strays <= min(FEW_MARKS, len(self.distinct) / 5)
+
+    @cached_property
+    def numbers(self) -> pl.Series | None:
+        """Null where not finite. None for text, or if the decimal mark is unclear."""
+        if not self.is_numeric:
+            return None
+        recode = Recode(unknown=tuple(self.strays))
+        try:
+            numbers = to_numbers(
+                self.text, Field(self.name, "feature", self.column, recode, self.options), Rows()
+            )
+        except InputError:
+            return None
+        return numbers.set(~numbers.is_finite(), None)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.numbers is not None and bool((self.numbers % 1 == 0).all())
+
+    def determines(self, other: "Sample") -> bool:
+        """Whether its value tells the other's, in nearly all records that the commonest misses."""
+        pairs = pl.DataFrame({"own": self.text, "other": other.text}).group_by("own", "other").len()
+        n_right = pairs.group_by("own").agg(pl.max("len"))["len"].sum()
+        n_guessed = other.text.unique_counts().sort()[-1]
+        return bool(n_right - n_guessed >= NEARLY_ALL * (len(self.text) - n_guessed))
+
+
+def _plain(text: str) -> str:
+    """Lower-case words without accents or punctuation."""
+    letters = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+    return " ".join(re.findall(r"[^\W_]+", letters.lower()))
+
+
+def guess_uses(
+    relation: Relation,
+    options: ReadOptions,
+    protected: Sequence[str],
+    segment: str | None,
+    needs_key: bool,
+) -> dict[str, object]:
+    """What the template needs. `protected` and `segment` hold the user's own choices, if any."""
+    samples = _samples(relation, options)
+    by_column = {sample.column: sample for sample in samples}
+    attributes = [by_column[relation.column(name)] for name in protected]
+    for sample in attributes:
+        sample.becomes("protected")
+    if segment:
+        by_column[relation.column(segment)].becomes("segment")
+
+    def unused() -> list[Sample]:
+        return [sample for sample in samples if sample.use is None]
+
+    def having(use: Use) -> list[Sample]:
+        return [sample for sample in samples if sample.use == use]
+
+    _choose_count(unused(), samples)
+    if not having("count"):
+        _choose_key(unused(), samples[0], needs_key)
+    estimates = _choose_estimates(unused(), is_wanted=not protected)
+    attributes = _choose_protected(unused(), attributes, bool(estimates))
+    _choose_segments(unused(), having("segment"))
+    for sample in unused():
+        _choose_feature(sample, attributes)
+    for sample in having("feature")[MOST_FEATURES:] + having("category")[MOST_FEATURES:]:
+        sample.becomes("left out", f"a {sample.use}, but {MOST_FEATURES} are enough to start with")
+        sample.recode = {}
+
+    features, categories, segments = having("feature"), having("category"), having("segment")
+    if not features + categories + segments:
+        raise InputError(
+            "No column holds numbers or categories to cluster on, or looks like a segment. Name "
+            "one with --segment. If numbers were misread, see --decimal, --missing and --skip."
+        )
+    values = {s.name: s.numbers for s in features} | {s.name: s.text for s in categories}
+    points = pl.DataFrame(values)
+    return {
+        "samples": samples,
+        "key": next((sample.name for sample in having("key")), None),
+        "count": next((sample.name for sample in having("count")), None),
+        "weight": next((s.name for s in having("left out") if _is_weight(s)), None),
+        "estimates": estimates,
+        "features": [sample.name for sample in features],
+        "categorical": [sample.name for sample in categories],
+        "has_gaps": any(c.has_nulls() for c in points) or any(s.recode for s in categories),
+        "protected": [sample.name for sample in attributes],
+        "protected_is_chosen": bool(protected),
+        "segments": [sample.name for sample in segments],
+        "segment_is_chosen": bool(segment),
+        "n_clusters": min(Settings().n_clusters, len(points.unique())),
+        "skewed": [s.name for s in features if abs(points[s.name].skew() or 0) > 2],
+    }
+
+
+def _samples(relation: Relation, options: ReadOptions) -> list[Sample]:
+    columns = relation.columns
+    expressions = [f"nullif(trim({column.as_text}), '')" for column in columns] or ["1"]
+    texts = relation.head(expressions, n_rows=SAMPLED_VALUES // len(expressions))
+    if texts[0].is_empty():
+        raise InputError("The source has no rows to judge its columns by.")
+    samples = [Sample(column, text, options) for column, text in zip(columns, texts, strict=True)]
+    n_named = Counter(column_key(column.name) for column in columns)
+    for sample in samples:
+        if not sample.name:
+            sample.becomes("left out", "it has no name")
+        elif n_named[column_key(sample.name)] > 1:
+            sample.becomes("left out", "another column has its name")
+    return samples
+
+
+def _choose_count(unused: list[Sample], samples: list[Sample]) -> None:
+    """In a table of counts, each row is a combination of a few values, and none comes twice."""
+    for sample in unused:
+        others = [other for other in samples if other is not sample]
+        if (
+            COUNT.fullmatch(sample.words)
+            and sample.is_whole
+            and all(len(other.distinct) <= len(sample.text) / 2 for other in others)
+            and prod(other.text.n_unique() for other in others) <= 10 * len(sample.text)
+            and pl.DataFrame([other.text for other in others]).is_unique().all()
+        ):
+            sample.becomes("count", "each row stands for this many records")
+            return
+
+
+def _choose_key(samples: list[Sample], first: Sample, needs_key: bool) -> None:
+    """Unique numbers may be measurements, unless they look like identifiers or come first."""
+    unique = [sample for sample in samples if sample.is_unique]
+    keys = [s for s in unique if _is_identifier(s) or _is_code(s)]
+    for sample in unique:
+        if sample is first and sample.is_whole and (needs_key or _is_rising(sample)):
+            keys.append(sample)
+    # Keys are stored with the results, where such details should not go without need.
+    keys = [sample for sample in keys if not PERSONAL.search(sample.words)]
+    keys += [s for s in unique if needs_key and (not s.is_numeric or PERSONAL.search(s.words))]
+    if keys:
+        # A row's number is the last resort, as it may be another record's tomorrow.
+        key = min(keys, key=lambda sample: bool(ROW_NUMBER.search(sample.words)))
+        key.becomes("key", "each record has its own")
+
+
+def _is_code(sample: Sample) -> bool:
+    """Whether any digits in it stand for something, and measure nothing."""
+    is_kind = KIND_OF_THING.search(sample.words) and len(sample.distinct) <= MOST_LEVELS
+    has_zeros = sample.distinct.str.contains(r"^0\d+$").any()
+    return bool(CODE.search(sample.words) or has_zeros or (is_kind and sample.is_whole))
+
+
+def _is_weight(sample: Sample) -> bool:
+    return bool(SAMPLING_WEIGHT.search(sample.words)) and sample.numbers is not None
+
+
+def _is_rising(sample: Sample) -> bool:
+    return sample.numbers is not None and sample.numbers.is_sorted()
+
+
+def _is_identifier(sample: Sample) -> bool:
+    """By its name, or by whole numbers that are given out in turn or are all long alike."""
+    if sample.is_numeric and not sample.is_whole:
+        return False
+    if NUMBERING.search(sample.words):
+        return sample.is_unique or len(sample.distinct) > MOST_LEVELS
+    if sample.numbers is None or len(sample.distinct) <= FEW_CODES:
+        return False
+    lengths = sample.distinct.str.len_chars().unique()
+    is_long = len(lengths) == 1 and lengths[0] >= 8
+    numbers = sample.numbers.drop_nulls().sort()
+    return is_long or (sample.is_unique and numbers[-1] - numbers[0] < 2 * len(numbers))
+
+
+def _choose_estimates(samples: list[Sample], is_wanted: bool) -> dict[str, str]:
+    """Each group's column, if race is given as probabilities, as BISG gives it."""
+    chances = [s for s in samples if PROBABILITY.search(s.words) and s.numbers is not None]
+    for place in (0, -1):
+        marks = {s.words.split()[place] for s in chances if RACES.search(s.words)}
+        own = [s for s in chances if s.words.split()[place] in marks]
+        if not _sum_to_one(own):
+            continue
+        if not is_wanted or "race" in map(_kind, samples):
+            for sample in own:
+                sample.becomes("left out", "looks like the probability of a race")
+            return {}
+        for sample in own:
+            sample.becomes("estimate", "looks like the probability of a race")
+        shared = set.intersection(*(set(sample.words.split()) for sample in own))
+        return {" ".join(w for w in s.words.split() if w not in shared): s.name for s in own}
+    return {}
+
+
+def _sum_to_one(samples: list[Sample]) -> bool:
+    """In each record that has them all."""
+    if len(samples) < 2:
+        return False
+    table = pl.DataFrame({sample.name: sample.numbers for sample in samples}).drop_nulls()
+    return len(table) > 0 and ((table.sum_horizontal() - 1).abs() <= tolerance(len(samples))).all()
+
+
+def _choose_protected(
+    samples: list[Sample], chosen: list[Sample], has_estimates: bool
+) -> list[Sample]:
+    """All that are likely, unless the user has chosen. None of them is ever clustered on."""
+    kinds = {kind: [s for s in samples if _kind(s) == kind] for kind in PROTECTED_KINDS}
+    attributes = list(chosen)
+    for kind, candidates in kinds.items():
+        # Of two that say the same, keep the one that says more, or else says it in words.
+        candidates.sort(key=lambda sample: (-len(sample.distinct), sample.is_numeric))
+        for sample in candidates:
+            if twin := next(
+                (s for s in attributes if _kind(s) == kind and s.determines(sample)), None
+            ):
+                sample.becomes("left out", f"it repeats {twin.name!r}")
+            elif not chosen:
+                sample.becomes("protected", f"looks like {kind}")
+                attributes.append(sample)
+            elif kind != "age":
+                sample.becomes("left out", f"looks like {kind}, which you may want to protect")
+    if not attributes and not has_estimates:
+        few = [s for s in samples if 2 <= len(s.distinct) <= FEW_CODES and not s.is_unique]
+        attributes = [sample for sample in few if SOME_GROUP.search(sample.words)][:1]
+        if not attributes:
+            hint = f" These have few values: {[sample.name for sample in few]}." if few else ""
+            raise InputError(
+                f"No column looks like a protected attribute. Name one with --protected.{hint}"
+            )
+        attributes[0].becomes("protected", "only for its name: is this the right column?")
+    for sample in attributes:
+        _recode_groups(sample)
+    return attributes
+
+
+def _kind(sample: Sample) -> str | None:
+    """The protected attribute that a column seems to hold, by its name or else by its values."""
+    n_values, numbers = len(sample.distinct), sample.numbers
+    if n_values < 2:
+        return None
+    named = [kind for kind, (name, _) in PROTECTED_KINDS.items() if name.search(sample.words)]
+    if "age" in named and THINGS_THAT_AGE.search(sample.words):
+        named.remove("age")
+    if numbers is not None and numbers.count() and named and named[0] in USUAL_BANDS:
+        return named[0]
+    if n_values > MAX_GROUPS or (
+        sample.is_numeric and (n_values > FEW_CODES or not sample.is_whole)
+    ):
+        return None
+    if named:
+        return named[0]
+    if SEGMENT.search(sample.words):  # Segments are often named after those who are in them.
+        return None
+
+    # These letters mean other things too, so they count only where no name says otherwise.
+    if _is_f_or_m(sample) and re.fullmatch(r"(column|col|var|[avx])? ?\d+", sample.words):
+        return "sex"
+    values = [_plain(value) for value in sample.distinct]
+    for kind, (_, telling) in PROTECTED_KINDS.items():
+        found = {match[0] for value in values if telling and (match := telling.search(value))}
+        is_colours = found == {"white", "black"} and not set(values) <= found | {"other"}
+        if len(found) >= max(2, n_values / 6) and not is_colours:
+            return kind
+    return None
+
+
+def _is_f_or_m(sample: Sample) -> bool:
+    return len(sample.distinct) <= 4 and {"f", "m"} <= set(folded(sample.distinct))
+
+
+def _recode_groups(sample: Sample) -> None:
+    if sample.numbers is not None:
+        numbers = sample.numbers.drop_nulls().sort()
+        usual = USUAL_BANDS.get(_kind(sample) or "", ())
+        if any(numbers[0] < edge <= numbers[-1] for edge in usual):
+            sample.recode["bands"] = usual
+        elif len(sample.distinct) > FEW_CODES:
+            quartiles = [numbers.quantile(share) for share in (0.25, 0.5, 0.75)]
+            sample.recode["bands"] = list(dict.fromkeys(quartiles))
+    if unknown := list(sample.strays) if sample.recode else _marks(sample, UNKNOWN_GROUP):
+        sample.recode["unknown"] = unknown
+
+
+def _marks(sample: Sample, pattern: str = "^$") -> list[str]:
+    """The values that seem to mean missing. `None` is more often an answer, as of religion."""
+    spelling = folded(sample.distinct)
+    is_mark = spelling.is_in(MISSING_MARKS) & (spelling != "none")
+    return list(sample.distinct.filter(is_mark | spelling.str.contains(pattern)))
+
+
+def _choose_segments(samples: list[Sample], segments: list[Sample]) -> None:
+    chances = [s for s in samples if PROBABILITY.search(s.words) and s.numbers is not None]
+    if not segments and _sum_to_one(chances) and not any(s.text.has_nulls() for s in chances):
+        segments = chances
+        for sample in chances:
+            sample.becomes("segment", "one of the probabilities that sum to 1")
+    for sample in samples:
+        if not sample.use and SEGMENT.search(sample.words) and len(sample.distinct) <= MAX_CLUSTERS:
+            if segments:
+                sample.becomes("left out", "looks like another segmentation")
+            elif len(sample.distinct):
+                sample.becomes("segment", "for its name")
+                segments = [sample]
+    if len(segments) == 1:
+        missing = [""] * segments[0].text.has_nulls() + list(segments[0].options.missing or ())
+        if missing:
+            segments[0].recode["map"] = dict.fromkeys(missing, "no segment")
+
+
+def _choose_feature(sample: Sample, attributes: list[Sample]) -> None:
+    is_number = sample.is_numeric and not _is_code(sample) and len(sample.distinct) > 2
+    if why := _unfit(sample, is_number, attributes):
+        sample.becomes("left out", why)
+    elif is_number:
+        sample.becomes("feature")
+        if len(sample.strays):
+            sample.why = f"numbers, with {examples(sample.strays)} taken for missing"
+            sample.recode["unknown"] = list(sample.strays)
+    else:
+        sample.becomes("category", f"{len(sample.distinct)} values")
+        if _is_f_or_m(sample) and "sex" not in map(_kind, attributes):
+            sample.why += ", among them F and M: if this is sex, protect it"
+        if marks := _marks(sample):
+            sample.recode["unknown"] = marks
+
+
+def _unfit(sample: Sample, is_number: bool, attributes: list[Sample]) -> str | None:
+    """Why a column should not be clustered on, if there is a reason."""
+    n_values, words = len(sample.distinct), sample.words
+    if n_values < 2:
+        return "all records have one value" if n_values else "it is empty"
+    if _is_identifier(sample) or (PERSONAL.search(words) and n_values > 2):
+        return "looks like an identifier"
+    if _is_weight(sample):
+        return "looks like sampling weights"
+    if sample.distinct.str.contains(r"^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}([ T]|$)").all():
+        into = "an age, to protect," if BIRTH_DATE.search(words) else "a number of days"
+        return f"a date; turn it into {into} in a query"
+    if is_number and sample.numbers is None:
+        return f"numbers such as {examples(sample.distinct)}, whose decimal mark is unclear"
+
+    is_missing = sample.text.is_null() | sample.text.is_in(_marks(sample))
+    if is_number and sample.numbers is not None:
+        is_missing = sample.numbers.is_null()
+    if (share := int(is_missing.sum()) / len(is_missing)) > 0.5:
+        return f"missing in {share:.0%} of records"
+    for twin in attributes:
+        if (
+            len(twin.distinct) == n_values <= FEW_CODES
+            and sample.determines(twin)
+            and not sample.is_unique
+        ):
+            return f"it repeats {twin.name!r}"
+    if is_number:
+        return None
+    if n_values > min(MOST_LEVELS, len(sample.text) / 2):
+        if not sample.is_numeric and sample.distinct.str.contains(r"^\W*\d[\d.,]* ?\D{0,8}$").all():
+            return "numbers with a unit or other text; convert them in a query"
+        return f"{n_values:,} values are too many for a category"
+    if sample.text.unique_counts().sort()[-1] > NEARLY_ALL * len(sample.text):
+        return "nearly all records have one value"
+    return None

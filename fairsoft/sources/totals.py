@@ -1,0 +1,51 @@
+"""A file's last row of totals, which must not pass for a record."""
+
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fairsoft.numerics.blocks import Floats
+from fairsoft.numerics.groups import UNKNOWN
+from fairsoft.sources.reading import Reading
+from fairsoft.sources.records import Records
+
+TOTALS = "Its last row holds totals and is not a record. Remove that row."
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A block's last row in the file, and the sums that tell whether it holds totals."""
+
+    number: int
+    values: Floats
+    groups: set[tuple[str, str]]  # each with its attribute's name
+    sizes: Counter[tuple[str, str]]
+    sums: Floats
+    n_nonzero: Floats
+
+    @classmethod
+    def of(cls, records: Records, reading: Reading) -> Self:
+        table = records.features[:, : len(reading.having("feature"))]
+        table = table if records.amounts is None else np.column_stack([table, records.amounts])
+        table, numbers = np.nan_to_num(table), reading.numbers.to_numpy()[reading.order]
+        last, attributes = int(numbers.argmax()), records.attributes
+        own = {(a.name, a.groups[a.codes[last]]) for a in attributes if a.codes[last] != UNKNOWN}
+        sizes = {
+            (a.name, g): int(n) for a in attributes for g, n in zip(a.groups, a.counts, strict=True)
+        }
+        sums, n_nonzero = table.sum(axis=0), (table != 0).sum(axis=0)
+        return cls(int(numbers[last]), table[last].copy(), own, Counter(sizes), sums, n_nonzero)
+
+
+def ends_in_totals(endings: Sequence[Ending]) -> bool:
+    """Whether the last row shares no group with another, and has all others' sum."""
+    last = max(endings, key=operator.attrgetter("number"))
+    if any(sum(each.sizes[group] for each in endings) > 1 for group in last.groups):
+        return False
+    # In a column that is nearly all zeros, or very short, such a sum can be chance.
+    is_telling = (sum(each.n_nonzero for each in endings) > 5) & (last.values != 0)
+    return bool((is_telling & np.isclose(sum(e.sums for e in endings), 2 * last.values)).any())
