@@ -9,18 +9,23 @@ from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import ValidationError
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fairsoft.errors import InputError
-from fairsoft.inputs import as_attributes, as_features, as_weights, check_same_index
+from fairsoft.inputs import (
+    as_attributes,
+    as_features,
+    as_weights,
+    check_same_index,
+    checked_parameters,
+)
 from fairsoft.numerics.balance.projection import Placement
 from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_parallel
 from fairsoft.numerics.encoding import Features
-from fairsoft.numerics.groups import Attribute, intersect
+from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.member import Member, fit_member
 from fairsoft.numerics.model import average, combine_members
 from fairsoft.numerics.problem import Batch, Observations, Problem
@@ -238,7 +243,9 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if reset:  # Later tables are read by position, so that an array can follow a frame.
             self._names = features.names
             self._categorical = [i for i, own in enumerate(features.levels) if own is not None]
-        attributes = self._attributes(sensitive_features, len(features))
+        attributes = []
+        if sensitive_features is not None:
+            attributes = as_attributes(sensitive_features, len(features), self.intersections)
         return (
             replace(features, names=self._names),
             attributes,
@@ -271,27 +278,10 @@ class FairSoftClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                 )
 
     def _checked_settings(self) -> Settings:
-        values = {name: getattr(self, name) for name in Settings.model_fields}
+        values = self.get_params(deep=False)
         if not isinstance(self.random_state, Integral):
             values["random_state"] = check_random_state(self.random_state).randint(2**31)
-        try:
-            return Settings(**values)
-        except ValidationError as error:
-            problems = (f"{e['loc'][0]}={e['input']!r}: {e['msg']}." for e in error.errors())
-            raise InputError(" ".join(problems)) from None
-
-    def _attributes(self, sensitive_features: Any, n_records: int) -> list[Attribute]:
-        if sensitive_features is None:
-            return []
-        attributes = as_attributes(sensitive_features, n_records)
-        known = dict(enumerate(attributes)) | {each.name: each for each in attributes}
-        for columns in self.intersections:
-            if isinstance(columns, str) or len(columns) < 2 or not set(columns) <= set(known):
-                raise InputError(
-                    f"The intersection {columns!r} must list two or more of the columns "
-                    f"{[each.name for each in attributes]}, by name or position."
-                )
-        return attributes + [intersect([known[c] for c in each]) for each in self.intersections]
+        return checked_parameters(Settings, values)
 
 
 def _fairlet_ids(problem: Problem, members: Sequence[Member]) -> Ints | None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations, repeat
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_LEVELS
@@ -13,8 +14,19 @@ from fairsoft.numerics.encoding import Features
 from fairsoft.numerics.groups import UNKNOWN, Attribute, intersect
 from fairsoft.text import suggestion
 
+Parameters = TypeVar("Parameters", bound=BaseModel)
+
 # Probabilities printed with three decimals still pass.
 ROW_SUM_TOLERANCE = 1e-2
+
+
+def checked_parameters(kind: type[Parameters], given: Mapping[str, Any]) -> Parameters:
+    """Those of an estimator's parameters that `kind` knows."""
+    try:
+        return kind(**{name: given[name] for name in kind.model_fields if name in given})
+    except ValidationError as error:
+        problems = (f"{e['loc'][0]}={e['input']!r}: {e['msg']}." for e in error.errors())
+        raise InputError(" ".join(problems)) from None
 
 
 def as_features(

@@ -11,7 +11,8 @@ import numpy as np
 
 from fairsoft.errors import InputError
 from fairsoft.inputs import as_attributes, as_labels, as_responsibilities, check_same_index
-from fairsoft.numerics.fairness import Fairness, hard_mass, soft_mass, summarise
+from fairsoft.numerics.fairness import Fairness, soft_mass, summarise
+from fairsoft.numerics.segmentation import crosstab
 
 __all__ = ["entropy_ratio", "impact_ratio", "soft_balance", "soft_entropy"]
 
@@ -46,7 +47,9 @@ def _fairness(clustering: Any, groups: Any) -> list[Fairness]:
         raise InputError("No record has a known group, so there is nothing to measure.")
     if np.ndim(clustering) == 1:
         labels, n_clusters = as_labels(clustering)
-        masses = [hard_mass(labels, attribute, n_clusters) for attribute in attributes]
+        masses = [
+            crosstab(each.codes, labels, (len(each.groups), n_clusters)) for each in attributes
+        ]
     else:
         table = as_responsibilities(clustering)
         masses = [soft_mass(table, attribute) for attribute in attributes]

@@ -201,6 +201,6 @@ class Progress:
     def through(self, results: Iterable[Result], n_blocks: int) -> Iterator[Result]:
         self._passes += n_blocks > 1
         for done, result in enumerate(results, 1):
-            where = f"{done:,} of {n_blocks:,} blocks" if n_blocks > 1 else "single blocks"
+            where = f"{done:,} of {n_blocks:,} blocks" if n_blocks > 1 else "a block at a time"
             self.tell(f"Pass {self._passes} over the records: {where}")
             yield result

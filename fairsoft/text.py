@@ -1,10 +1,12 @@
 """Names as people type them, and figures as they read them."""
 
 import difflib
+import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 # Responsibilities are stored in single precision. Less than this is rounding, not a shortfall.
 TOLERANCE = 1e-6
@@ -73,3 +75,27 @@ def amount(value: float | None, spread: float | None = None) -> str:
 def on_one_line(text: str) -> str:
     """Without line breaks, control codes or the marks that would reverse the text after a name."""
     return "".join(each if each.isprintable() or each in JOINERS else " " for each in text)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Ready to show, on a terminal, on a page or in Markdown."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    n_text: int = 1  # columns of words, which come first
+    note: str = ""
+
+
+def listed(items: Sequence[str], separator: str = ", ", most: int = 5) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more
+
+
+def toml(value: object) -> str:
+    """What cannot be printed is escaped, so that the line may be copied from a screen."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{toml(key)} = {toml(each)}" for key, each in value.items()) + " }"
+    text = json.dumps(value, ensure_ascii=False)  # JSON's strings, numbers and arrays are TOML's.
+    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)

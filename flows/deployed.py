@@ -13,7 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 from prefect import Flow, flow, get_client
 from prefect.client.schemas.filters import FlowRunFilter
@@ -217,8 +216,8 @@ def request_of(config: Config, run: FlowRun) -> Request:
 def _plain_request(config: Config, run: FlowRun) -> Request:
     """As much of the request as no entry can make wrong."""
     name = _deployment_of(run).name
-    zone = ZoneInfo(config.audit(name).timezone)
-    due = run.expected_start_time and run.expected_start_time.astimezone(zone).date()
+    audit = config.audit(name)
+    due = run.expected_start_time and audit.date_at(run.expected_start_time)
     return Request(name, due, _is_trial(run))
 
 

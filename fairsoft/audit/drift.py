@@ -9,7 +9,7 @@ import polars as pl
 
 from fairsoft.audit.history import Previous
 from fairsoft.audit.reasons import NAMED_CELLS, Reason, place
-from fairsoft.audit.verdicts import CELL, MEASURES, Judgement, Verdict, counting
+from fairsoft.audit.verdicts import CELL, IS_JUDGED, MEASURES, Judgement, Verdict, counting
 from fairsoft.config import Thresholds
 from fairsoft.numerics.blocks import Blocks, Bools, Floats, Ints
 from fairsoft.numerics.intervals import Rate, Ratio, has_fallen
@@ -158,7 +158,7 @@ def describe_fall(model: str, fall: dict[str, Any]) -> str:
 
 def _judged(cells: pl.DataFrame) -> pl.DataFrame:
     counted = cells.with_columns(map(counting, MEASURES)).drop_nulls("balance")
-    return counted.filter(pl.col("verdict") != Verdict.INSUFFICIENT.value)
+    return counted.filter(IS_JUDGED)
 
 
 def _with_rest(cells: pl.DataFrame) -> pl.DataFrame:

@@ -180,9 +180,8 @@ def _numbered(
 
 def _judged(name: str, findings: Findings, audit: Audit, as_of: date) -> Findings:
     rounded = name == "fair" and audit.model is not None and audit.model.min_balance > 0
-    if findings.fit and audit.existing:
-        # These are said of the user's segments, even if a cluster bears the name of one.
-        audit = audit.model_copy(update={"existing": None, "waivers": ()})
+    if findings.fit:
+        audit = audit.for_fitted_clusters()
     judgements = judge(findings.tally, audit, as_of, rounded=rounded)
     reasons = explain(name, findings.tally, judgements, audit)
     if findings.fit is not None:

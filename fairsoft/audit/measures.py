@@ -27,7 +27,7 @@ class Lineup:
 
     judged: Bools  # (groups,)
     comparators: Bools  # (groups, groups) those that each group's impact ratio may be relative to
-    reference: int | None
+    reference: int | None  # its place among the groups
     estimated: bool = False
 
     @classmethod

@@ -17,7 +17,7 @@ from fairsoft.models import MODELS
 from fairsoft.numerics.blocks import Bools, Floats
 from fairsoft.numerics.comparisons import shares_apart, shares_within
 from fairsoft.numerics.tally import Tally
-from fairsoft.text import TOLERANCE, counted, ratio
+from fairsoft.text import TOLERANCE, counted, listed, ratio
 
 # How many cells get a reason of their own before the rest are only counted.
 NAMED_CELLS = 2
@@ -35,6 +35,19 @@ class Reason:
     ]
     message: str
     attribute: str | None = None
+
+    @property
+    def rank(self) -> int:
+        """The gravest come first, and notes last."""
+        return (*Verdict, None).index(self.verdict)
+
+    def row(self) -> dict[str, Any]:
+        return {
+            "severity": str(self.verdict or "note"),
+            "kind": self.kind,
+            "attribute": self.attribute,
+            "message": self.message,
+        }
 
 
 def verdict_of(reasons: Iterable[Reason]) -> Verdict:
@@ -83,11 +96,6 @@ def unknown_notes(tally: Tally) -> Iterator[Reason]:
 def place(model: str, cluster_name: str) -> str:
     """A cluster within a sentence."""
     return f'segment "{cluster_name}"' if MODELS[model].unit == "segment" else cluster_name
-
-
-def listed(items: Sequence[str], separator: str = ", ", most: int = 5) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return separator.join(items[:most]) + more
 
 
 def basis_notes(judgements: Sequence[Judgement], audit: Audit, as_of: date) -> Iterator[Reason]:
@@ -254,7 +262,7 @@ def _set_apart(judgement: Judgement, audit: Audit) -> list[str]:
     highest = np.nan_to_num(raw).argmax(axis=0)
     trails = np.zeros((len(judged), len(judged)), dtype=bool)
     groups_behind, clusters = np.nonzero(raw < audit.thresholds.min_impact_ratio - TOLERANCE)
-    reference = judgement.reference
+    reference = judgement.lineup.reference
     trails[groups_behind, highest[clusters] if reference is None else reference] = True
     return [
         f'"{sums.groups[own]}" have few of "{sums.groups[other]}" beside them'
@@ -268,8 +276,8 @@ def lack(judgement: Judgement, audit: Audit) -> str:
     needed = (
         f"two groups of {audit.min_group_size:,} records or more{_that_count(judgement, audit)}"
     )
-    if judgement.reference is not None:
-        needed += f', with "{judgement.sums.groups[judgement.reference]}" among them'
+    if judgement.lineup.reference is not None:
+        needed += f', with "{judgement.sums.groups[judgement.lineup.reference]}" among them'
     return f"that takes {needed}, and it has {_unjudged(judgement) or 'no known values'}."
 
 

@@ -18,7 +18,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
-from zoneinfo import ZoneInfo
 
 from fairsoft.audit import provenance, standing
 from fairsoft.audit.findings import Findings, audited_model, examine
@@ -95,11 +94,10 @@ class Attempt:
     started_at: datetime
 
     def row(self) -> dict[str, Any]:
-        """The columns of `runs` that failed and completed attempts share."""
+        """The columns that `runs`, `sweeps` and `scorecards` share."""
         return provenance.made_with(self.audit) | {
             "audit": self.request.audit,
             "as_of": self.as_of,
-            "is_trial": self.request.trial,
             "started_at": self.started_at,
             "finished_at": datetime.now(UTC),
             "flow_run_id": self.request.flow_run_id,
@@ -198,7 +196,7 @@ def begin(config: Config, request: Request) -> Attempt:
     if request.model is not None:
         audit = audit.model_copy(update={"model": request.model})
     now = datetime.now(UTC)
-    as_of = request.as_of or now.astimezone(ZoneInfo(audit.timezone)).date()
+    as_of = request.as_of or audit.date_at(now)
     if not request.trial and (as_of - now.date()).days > MOST_DAYS_AHEAD:
         raise InputError(
             f"{as_of} is over a year ahead. Correct the date, or make the run a trial."
@@ -312,6 +310,7 @@ def assess(
     verdict, reasons = found[audited].verdict, _in_reading_order(source, found, audited, fit_error)
     details = list(findings_rows(audit, source, found))
     run = attempt.row() | {
+        "is_trial": attempt.request.trial,
         "status": "completed",
         "verdict": verdict.value,
         "audited_model": audited,
@@ -324,14 +323,7 @@ def assess(
         "scorecard": audit.scorecard if shadow else None,
     }
     reason_rows = (
-        {
-            "position": position,
-            "model": model,
-            "attribute": reason.attribute,
-            "severity": str(reason.verdict or "note"),
-            "kind": reason.kind,
-            "message": reason.message,
-        }
+        reason.row() | {"position": position, "model": model}
         for position, (model, reason) in enumerate(reasons)
     )
     own = [reason for model, reason in reasons if model == audited and reason.verdict]
@@ -371,7 +363,11 @@ def record_failure(attempt: Attempt, error: BaseException) -> Outcome:
     logger.debug("The run failed", exc_info=error)
     config, message = attempt.config, provenance.error_message(error)
     if _needs_failure_row(attempt):
-        run = attempt.row() | {"status": "failed", "error": message}
+        run = attempt.row() | {
+            "is_trial": attempt.request.trial,
+            "status": "failed",
+            "error": message,
+        }
         try:
             publishing.publish(
                 config.warehouse,
@@ -395,8 +391,8 @@ def _in_reading_order(
     """Each reason with its model: the audited one's, the notes on the input, then the others'."""
 
     def of(model: str) -> list[tuple[str | None, Reason]]:
-        order = found[model].verdict, *Verdict, None
-        ordered = sorted(found[model].reasons, key=lambda reason: order.index(reason.verdict))
+        own = found[model]
+        ordered = sorted(own.reasons, key=lambda each: (each.verdict != own.verdict, each.rank))
         return [(model, reason) for reason in ordered]
 
     messages = list(source.notes)

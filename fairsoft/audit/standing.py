@@ -10,9 +10,9 @@ from typing import Any
 
 import polars as pl
 
-from fairsoft.audit.reasons import listed, place
+from fairsoft.audit.reasons import place
 from fairsoft.audit.verdicts import Verdict, clearest_first
-from fairsoft.text import ratio
+from fairsoft.text import listed, ratio
 from fairsoft.warehouse.history import Nights
 
 LASTING = {

@@ -35,13 +35,15 @@ class Verdict(StrEnum):
     PASS = "pass"
 
 
+IS_JUDGED = pl.col("verdict") != Verdict.INSUFFICIENT.value  # of a cell
+
+
 @dataclass(frozen=True)
 class Judgement:
     """How one model treats the groups of one attribute."""
 
     sums: GroupSums
-    judged: Bools  # (groups,)
-    reference: int | None  # its place among the groups
+    lineup: Lineup
     soft: fairness.Fairness  # the worst case by responsibility
     hard: fairness.Fairness  # and by label
     cells: pl.DataFrame  # its rows of `cluster_metrics`
@@ -50,6 +52,10 @@ class Judgement:
     @property
     def attribute(self) -> str:
         return self.sums.attribute
+
+    @property
+    def judged(self) -> Bools:
+        return self.lineup.judged
 
 
 def lineups_of(tally: Tally, audit: Audit) -> list[Lineup]:
@@ -89,7 +95,7 @@ def judge(
 
         worsts = worst(sums.soft.known.mass, ""), worst(sums.hard.known.mass, "hard_")
         strata = _strata(sums, tally.clusters, lineup, cells, audit, risk)
-        return Judgement(sums, lineup.judged, lineup.reference, *worsts, cells, strata)
+        return Judgement(sums, lineup, *worsts, cells, strata)
 
     return list(map(weigh, tally.attributes, lineups))
 
@@ -126,8 +132,7 @@ def counting(name: str) -> pl.Expr:
 
 def least(cells: pl.DataFrame, *measures: str) -> list[float]:
     """Over the judged cells. NaN if none counts."""
-    is_judged = pl.col("verdict") != Verdict.INSUFFICIENT.value
-    smallest = (counting(name).filter(is_judged).min().fill_null(np.nan) for name in measures)
+    smallest = (counting(name).filter(IS_JUDGED).min().fill_null(np.nan) for name in measures)
     return list(cells.select(smallest).row(0))
 
 

@@ -14,12 +14,12 @@ from typing import Any, Self
 import polars as pl
 from scipy.special import bdtr
 
-from fairsoft.audit.reasons import Reason, listed, place
-from fairsoft.audit.verdicts import CELL, Verdict
+from fairsoft.audit.reasons import Reason, place
+from fairsoft.audit.verdicts import CELL, IS_JUDGED, Verdict
 from fairsoft.config import Audit
 from fairsoft.models import MODELS
 from fairsoft.numerics.groups import CROSS
-from fairsoft.text import counted, percent
+from fairsoft.text import counted, listed, percent
 from fairsoft.warehouse.history import Nights
 
 RECENT_NIGHTS = 7
@@ -253,16 +253,15 @@ def _unknown(
 
 def _out_of_sight(model: str, cells: pl.DataFrame, nights: Nights) -> Iterator[Reason]:
     """Cells that failed when they were last judged, and cannot be judged tonight."""
-    is_judged = pl.col("verdict") != Verdict.INSUFFICIENT.value
     is_recent = pl.col("as_of").is_in(nights.runs["as_of"].head(LASTING_NIGHTS).to_list())
     # Nights on which an attribute could not be judged at all are no proof that a change has lasted.
     was_last_seen = pl.col("as_of").rank("dense", descending=True).over("attribute")
-    is_back = pl.col("attribute").is_in(cells.filter(is_judged)["attribute"].implode())
-    judged = nights.cells.filter(is_judged)
+    is_back = pl.col("attribute").is_in(cells.filter(IS_JUDGED)["attribute"].implode())
+    judged = nights.cells.filter(IS_JUDGED)
     judged = judged.filter(is_recent | (is_back & (was_last_seen <= LASTING_NIGHTS)))
     last = judged.unique(CELL, keep="first", maintain_order=True)
     lost = last.filter(verdict=Verdict.FAIL.value).join(
-        cells.filter(is_judged), on=CELL, how="anti", maintain_order="left"
+        cells.filter(IS_JUDGED), on=CELL, how="anti", maintain_order="left"
     )
     for (attribute,), rows in lost.group_by("attribute", maintain_order=True):
         named = [

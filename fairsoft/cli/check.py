@@ -1,9 +1,8 @@
 """`fairsoft check`."""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
-from zoneinfo import ZoneInfo
 
 import typer
 
@@ -64,7 +63,7 @@ def _check_audit(config: Config, name: str, as_of: date | None) -> None:
     from fairsoft.sources.extract import Extract
 
     audit = config.audit(name)
-    as_of = as_of or datetime.now(ZoneInfo(audit.timezone)).date()
+    as_of = as_of or audit.date_at(datetime.now(UTC))
     source = (read_tally if audit.is_counted else read_extract)(config, name, as_of)
     _show_counts(name, audit, as_of, source.census() if isinstance(source, Extract) else source)
     if audit.scorecard:

@@ -12,6 +12,7 @@ import typer
 from fairsoft.cli.terminal import show
 from fairsoft.config import DEFAULT_PATH, Config, load_config
 from fairsoft.errors import FairsoftError
+from fairsoft.saving import write_page
 
 AUDIT = "customers"
 N_NIGHTS = 5
@@ -108,15 +109,16 @@ def demo(
 
 
 def _repair(config: Config, folder: Path) -> None:
-    from fairsoft.cli.scorecard import show_proposal, write_page
+    from fairsoft.cli.scorecard import show_proposal
     from fairsoft.scorecard import Wish
     from fairsoft.scorecard.digest import CAUTION
     from fairsoft.scorecard.export import as_sql
+    from fairsoft.scorecard.page import page
     from fairsoft.scorecard.proposal import propose
 
     made = propose(config, Wish(AUDIT, SCORECARD))
     show_proposal(made, brief=True)
-    write_page(made, folder / f"{SCORECARD}.html")
+    write_page(folder / f"{SCORECARD}.html", page(made))
     sql, path = as_sql(made), folder / f"{SCORECARD}.sql"
     path.write_text(sql + "\n", encoding="utf-8")
     ending = sql[sql.rindex("\nSELECT") :]

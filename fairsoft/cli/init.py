@@ -46,6 +46,7 @@ def init(
 ) -> None:
     """Write a commented config from the columns of a file or a table, and check it."""
     from fairsoft.sources.starter import config_for_file, config_for_table
+    from fairsoft.warehouse.dialects import dialect_of
 
     if config_path.exists():
         raise InputError(f"{config_path} exists already. Move it, or name another with --config.")
@@ -74,9 +75,8 @@ def init(
 
     show(f'Wrote {config_path}, which accounts for each column. Confirm each "guess" in it.', "")
     if location and location.without_password() != location.address:
-        is_postgres = location.kind == "postgres"
-        remedy = "Set PGPASSWORD to it" if is_postgres else "Put a ${VARIABLE} for it in `source`"
-        show(f"The password was left out. {remedy}, then run `fairsoft check`.")
+        remedy = dialect_of(location).password_advice
+        show(f"The password was left out. {remedy} Then run `fairsoft check`.")
         return
     check(config_path=config_path)
     elsewhere = "" if config_path == DEFAULT_PATH else f" --config {shlex.quote(str(config_path))}"

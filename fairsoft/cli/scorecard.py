@@ -3,22 +3,22 @@
 import json
 import pkgutil
 import sys
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fairsoft.atomic import replacing
 from fairsoft.cli.options import DEFAULT_PATH, AsOf, ConfigPath
-from fairsoft.cli.terminal import plain, show, table
+from fairsoft.cli.terminal import plain, show, show_table
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
+from fairsoft.saving import PAGE, prepare_output, replacing, write_page
 from fairsoft.scorecard import MARGIN, MAX_SIZE_CHANGE, Wish
-from fairsoft.text import counted
+from fairsoft.text import Table, counted
 
 if TYPE_CHECKING:
-    from fairsoft.scorecard.digest import Table
     from fairsoft.scorecard.stored import Proposal
 
 TERMINAL_ROWS = 15
@@ -74,7 +74,7 @@ def propose(
     wish = Wish(audit, name, fresh, max_size_change, margin, as_of and as_of.date())
     proposal.begin(config, wish)  # A mistake is refused before any work starts.
     if output:
-        _prepare(output, ".html", ".htm")
+        prepare_output(output, PAGE)
     if direct:
         made = proposal.propose(config, wish)
     else:
@@ -87,7 +87,9 @@ def propose(
         show_proposal(made)
         show("", *next_steps(made))
     if output:
-        write_page(made, output)
+        from fairsoft.scorecard.page import page
+
+        write_page(output, page(made))
         print(f"The page is {output}.", file=sys.stderr if as_json else sys.stdout)
     raise typer.Exit(made.exit_status)
 
@@ -152,7 +154,7 @@ def score(
     sources = [file, *(audit.file for audit in config.audits.values())]
     if output.resolve() in (each.resolve() for each in sources if isinstance(each, Path)):
         raise InputError(f"{output} holds records, and would be replaced. Give another name.")
-    _prepare(output, ".csv", ".parquet")
+    prepare_output(output, (".csv", ".parquet"))
     scored = score_file(stored, file, key or stored.header["key_column"])
     with replacing(output) as draft:
         if output.suffix.lower() == ".parquet":
@@ -197,25 +199,9 @@ def next_steps(made: "Proposal") -> list[str]:
     ]
 
 
-def write_page(made: "Proposal", path: Path) -> None:
-    from fairsoft.scorecard.page import page
-
-    with replacing(path) as draft:
-        draft.write_text(page(made), encoding="utf-8")
-
-
-def _show_table(each: "Table") -> None:
+def _show_table(each: Table) -> None:
     if each.rows:
-        grid = table(each.header, each.rows[:TERMINAL_ROWS], numeric=each.header[each.n_text :])
+        show_table(replace(each, rows=each.rows[:TERMINAL_ROWS]))
         more = len(each.rows) - TERMINAL_ROWS
         rest = [f"The page has {counted(more, 'more row')}: see --output."] * (more > 0)
-        show(
-            "", plain(each.title, "bold"), grid, *rest, *[plain(each.note, "dim")] * bool(each.note)
-        )
-
-
-def _prepare(output: Path, *suffixes: str) -> None:
-    # The file is replaced, so a slip must not be able to name the warehouse.
-    if output.suffix.lower() not in suffixes or output.is_dir():
-        raise InputError(f"Give {output} a name that ends in {' or '.join(suffixes)}.")
-    output.parent.mkdir(parents=True, exist_ok=True)
+        show(*rest, *[plain(each.note, "dim")] * bool(each.note))

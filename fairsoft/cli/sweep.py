@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 
-from fairsoft.atomic import replacing
 from fairsoft.cli.options import DEFAULT_PATH, AsOf, ConfigPath
-from fairsoft.cli.terminal import plain, show, table
+from fairsoft.cli.terminal import plain, show, show_table, table
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CLUSTERS
+from fairsoft.saving import PAGE, prepare_output, write_page
 from fairsoft.settings import FairletMethod
 from fairsoft.sweep.grid import BLIND, Grid
 from fairsoft.text import suggestion
@@ -62,10 +62,7 @@ def sweep(
     grid = Grid(_counts(clusters), seeds, _methods(methods), _balances(min_balance))
     config = load_config(config_path)
     config.audit(audit)  # A mistyped name is refused before any work starts.
-    # The file is replaced, so a slip must not be able to name the warehouse or the source.
-    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
-        raise InputError(f"The charts are a web page. Give {output} a name that ends in .html.")
-    output.parent.mkdir(parents=True, exist_ok=True)
+    prepare_output(output, PAGE)
     night = as_of and as_of.date()
     try:
         if direct:
@@ -99,8 +96,8 @@ def reproduce(
     from fairsoft.paper import reproduction
 
     done = reproduction.reproduce(folder, _counts(clusters), seeds, output)
-    for title, header, rows in done.tables():
-        show("", title, "", table(header, rows, numeric=header[1:]))
+    for each in done.tables():
+        show_table(each)
     show("", done.conclusion, f"The figures and the sweeps are in {output}.")
     raise typer.Exit(1 if done.misses else 0)
 
@@ -110,9 +107,8 @@ def _present(done: "Sweep", output: Path) -> None:
     from fairsoft.sweep.page import sweep_page
 
     show("", plain(digest.headline(done), "bold"))
-    for method in digest.method_tables(done):
-        grid = table(digest.COLUMNS, method.rows, numeric=digest.COLUMNS)
-        show("", plain(method.title, "bold"), grid)
+    for each in digest.method_tables(done):
+        show_table(each)
     show("", digest.key(done), *digest.warnings(done))
 
     rows = (
@@ -127,8 +123,7 @@ def _present(done: "Sweep", output: Path) -> None:
         show(plain(f"Recommended: {choice.point}. Its verdict is {choice.verdict}.", "bold"))
         show(*[choice.reason] * (choice.verdict != "pass"), advice.reason, *digest.caveats(done))
         show("", *digest.config_lines(done, choice.point), "")
-    with replacing(output) as draft:
-        draft.write_text(sweep_page(done), encoding="utf-8")
+    write_page(output, sweep_page(done))
     show(f"The page with the charts is {output}.")
 
 

@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 from rich import box
 from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
+
+from fairsoft.text import Table
 
 # Control codes but the line feed, and the marks that change the direction of text.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -26,8 +28,8 @@ def plain(text: str, style: str = "") -> Text:
 
 def table(
     header: Sequence[str], rows: Iterable[Sequence[str | Text]], numeric: Collection[str] = ()
-) -> Table:
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in header:
         grid.add_column(
             plain(name), justify="right" if name in numeric else "left", overflow="fold"
@@ -45,6 +47,10 @@ def show(*renderables: RenderableType) -> None:
             console.print(plain(each) if isinstance(each, str) else each)
     sys.stdout.write("".join(f"{line.rstrip()}\n" for line in captured.get().split("\n")[:-1]))
     sys.stdout.flush()
+
+
+def show_table(each: Table) -> None:
+    show("", plain(each.title, "bold"), table(each.header, each.rows, each.header[each.n_text :]))
 
 
 def complain(message: str) -> None:

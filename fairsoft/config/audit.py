@@ -138,6 +138,13 @@ class Audit(Origin):
         """Whether the audit needs only sums, which the source can make itself."""
         return not self.store_records and self.model is None
 
+    def date_at(self, moment: datetime) -> date:
+        return moment.astimezone(zoneinfo.ZoneInfo(self.timezone)).date()
+
+    def for_fitted_clusters(self) -> Self:
+        """Without what is said of the user's segments, even if a cluster bears the name of one."""
+        return self.model_copy(update={"existing": None, "waivers": ()}) if self.existing else self
+
     def recoding(self, column: str) -> Recode:
         return next((self.recode[name] for name in _among(self.recode, [column])), Recode())
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from fairsoft.numerics.blocks import Bools, Floats, Ints
+from fairsoft.numerics.blocks import Bools, Floats
 from fairsoft.numerics.groups import Attribute
 
 
@@ -29,13 +29,6 @@ def soft_mass(responsibilities: Floats, attribute: Attribute) -> Floats:
     return np.column_stack(
         [np.bincount(slots, column, n_slots)[1:] for column in responsibilities.T]
     )
-
-
-def hard_mass(labels: Ints, attribute: Attribute, n_clusters: int) -> Floats:
-    """Count each group's records under each label."""
-    slots = (attribute.codes.astype(np.intp) + 1) * n_clusters + labels
-    counts = np.bincount(slots, minlength=(len(attribute.groups) + 1) * n_clusters)
-    return counts.reshape(-1, n_clusters)[1:].astype(np.float64)
 
 
 def shares(mass: Floats) -> Floats:

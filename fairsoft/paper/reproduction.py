@@ -1,7 +1,7 @@
 """The paper's experiments from start to end: sweeps, figures and the comparison as tables."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,9 @@ from fairsoft.paper import figures, protocol
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.results import Sweep
 from fairsoft.sweep.run import run_sweep
-from fairsoft.text import MISSING, counted
+from fairsoft.text import MISSING, Table, counted
 
 logger = logging.getLogger(__name__)
-
-Table = tuple[str, Sequence[str], list[list[str]]]  # title, header, rows
 
 COLUMNS = {
     "soft_balance": ("soft balance", ".3f"),
@@ -53,7 +51,7 @@ class Reproduction:
 
     def tables(self) -> Iterator[Table]:
         clusters = self.grid.clusters
-        yield (
+        yield Table(
             f"Ours (published): means over {counted(len(clusters), 'cluster count')} and "
             f"{counted(self.grid.n_seeds, 'seed')}",
             ["sample", *(title for title, _ in COLUMNS.values())],
@@ -65,7 +63,7 @@ class Reproduction:
             ],
         )
         largest = ", ".join(map(str, clusters[-protocol.LARGEST_COUNTS :]))
-        yield (
+        yield Table(
             f"Findings: blind balance and ratios of total cost at {largest} clusters; the least "
             "balance of any fair fit, and Appendix A's bound",
             ["sample", *next(iter(self.findings.values()))],

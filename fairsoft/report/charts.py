@@ -1,5 +1,9 @@
-"""The report's charts. They avoid pyplot and rcParams, which all threads share."""
+"""The report's charts, and the look of all others.
 
+None uses pyplot or rcParams, which all threads share.
+"""
+
+import base64
 import io
 from datetime import timedelta
 from typing import Any
@@ -11,7 +15,7 @@ from matplotlib.figure import Figure
 
 from fairsoft.models import MODELS
 from fairsoft.report.reading import Report, Timeline, thresholds_of
-from fairsoft.report.timeline import MEASURES, missed_dates
+from fairsoft.report.timeline import MEASURE_WORDS, missed_dates
 from fairsoft.text import on_one_line, ratio
 
 INK, MUTED, RULE, ALERT = "#1d2630", "#5a6673", "#d9dee3", "#a8231b"
@@ -52,11 +56,11 @@ def balance_png(report: Report) -> bytes:
     axes.set_xlabel(f"Least balance (dashed: the threshold, {threshold:g})", color=MUTED)
     title = f"{_short(run['audit'])}, {run['as_of']}: {run['verdict']}"
     axes.set_title(title, loc="left", fontsize=11, parse_math=False)
-    _quieten(axes)
+    quieten(axes)
     return _saved(figure, "png")
 
 
-def trend_svg(timeline: Timeline, attribute: str) -> bytes:
+def trend(timeline: Timeline, attribute: str) -> Figure:
     """The audited model's least ratios by date, each night's verdict, and what broke the series."""
     history = timeline.history.filter(attribute=attribute)
     own = history.filter("is_audited")
@@ -75,7 +79,7 @@ def trend_svg(timeline: Timeline, attribute: str) -> bytes:
             draw(
                 own,
                 column,
-                MEASURES[measure],
+                MEASURE_WORDS[measure],
                 color=INK,
                 linestyle=dashes,
                 marker=".",
@@ -109,8 +113,8 @@ def trend_svg(timeline: Timeline, attribute: str) -> bytes:
         columnspacing=1,
         handletextpad=0.4,
     )
-    _quieten(axes)
-    return _saved(figure, "svg")
+    quieten(axes)
+    return figure
 
 
 def _mark_thresholds(axes: Axes, timeline: Timeline) -> None:
@@ -158,7 +162,7 @@ def _mark_verdicts(axes: Axes, timeline: Timeline, attribute: str) -> None:
             axes.scatter(dates, values, area * scale, marker=marker, label=label, zorder=4, **style)
 
 
-def _quieten(axes: Axes) -> None:
+def quieten(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(RULE)
     axes.tick_params(length=0, pad=6, labelsize=9, labelcolor=MUTED)
@@ -168,6 +172,11 @@ def _short(name: str) -> str:
     """Long names often share their start, so the end is kept too."""
     half = LONGEST_LABEL // 2
     return on_one_line(name if len(name) <= LONGEST_LABEL else f"{name[:half]}…{name[-half:]}")
+
+
+def data_uri(figure: Figure) -> str:
+    """The address of an SVG image that a page holds within itself."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(_saved(figure, 'svg')).decode()}"
 
 
 def _saved(figure: Figure, kind: str) -> bytes:

@@ -1,14 +1,14 @@
 """A run in a few lines of Markdown."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from fairsoft.report.reading import Report
-from fairsoft.text import counted, on_one_line, ratio
+from fairsoft.text import Table, counted, on_one_line, ratio
 
 # What starts markup within a line, and what makes a renderer turn an address into a link.
 MARKUP = re.compile(r"[\\`*_\[\]<>|$&~#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
-MEASURES = ("soft_balance", "hard_balance", "impact_ratio")
+FIGURES = ("soft_balance", "hard_balance", "impact_ratio")
 
 
 def summary(report: Report) -> str:
@@ -26,7 +26,7 @@ def _blocks(report: Report) -> Iterator[str]:
         f"- **{reason['severity'].capitalize()}:** {escaped(reason['message'])}"
         for reason in report.reasons + report.notes
     )
-    yield "\n".join(_table(report))
+    yield grid(_metrics(report))
     if remedy := report.remedy:
         yield f"{escaped(remedy.text)} {escaped(remedy.command)}"
     if run["changes"]:
@@ -37,16 +37,19 @@ def _blocks(report: Report) -> Iterator[str]:
     )
 
 
-def _table(report: Report) -> Iterator[str]:
-    yield table_row(["Attribute", "Model", "Balance", "By label", "Impact ratio", "Verdict"])
-    yield table_row(["---", "---", "--:", "--:", "--:", "---"])
-    for row in report.stored.metrics.sort("attribute", maintain_order=True).to_dicts():
-        figures = (ratio(row[measure]) for measure in MEASURES)
-        yield table_row([escaped(row["attribute"]), row["model"], *figures, row["verdict"]])
+def _metrics(report: Report) -> Table:
+    header = "Attribute", "Model", "Verdict", "Balance", "By label", "Impact ratio"
+    rows = [
+        [row["attribute"], row["model"], row["verdict"], *(ratio(row[name]) for name in FIGURES)]
+        for row in report.stored.metrics.sort("attribute", maintain_order=True).to_dicts()
+    ]
+    return Table("", header, rows, n_text=3)
 
 
-def table_row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+def grid(table: Table) -> str:
+    rule = ["---"] * table.n_text + ["--:"] * (len(table.header) - table.n_text)
+    header, *rows = (map(escaped, row) for row in [table.header, *table.rows])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
 
 
 def escaped(text: str) -> str:

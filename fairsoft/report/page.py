@@ -1,6 +1,5 @@
 """A run, or a period, as one HTML page. The words and the layout are in templates/."""
 
-import base64
 import json
 import re
 import textwrap
@@ -14,7 +13,7 @@ from fairsoft.audit import provenance
 from fairsoft.audit.profiles import NOTABLE_PROXY
 from fairsoft.models import MODELS
 from fairsoft.report.cells import heat_maps, rate_tables, stratum_cells, worst_cells
-from fairsoft.report.charts import trend_svg
+from fairsoft.report.charts import data_uri, trend
 from fairsoft.report.period import Period
 from fairsoft.report.profiles import profile_cells, stands_out
 from fairsoft.report.reading import Report, Timeline
@@ -115,7 +114,7 @@ def _charts(timeline: Timeline, attributes: list[str]) -> dict[str, str]:
     """The trend of each attribute that was judged on two dates or more, as an image's address."""
     judged = timeline.history.drop_nulls("soft_balance")
     return {
-        name: f"data:image/svg+xml;base64,{base64.b64encode(trend_svg(timeline, name)).decode()}"
+        name: data_uri(trend(timeline, name))
         for name in attributes
         if judged.filter(attribute=name)["as_of"].n_unique() > 1
     }

@@ -16,7 +16,7 @@ from fairsoft.audit import provenance
 from fairsoft.report.reading import Row, Timeline
 from fairsoft.text import counted, ratio
 
-MEASURES = {
+MEASURE_WORDS = {
     "balance": "balance",
     "impact_ratio": "impact ratio",
     "hard_balance": "balance by label",
@@ -88,7 +88,7 @@ def _stretches(timeline: Timeline) -> Iterator[Event]:
         ).drop_nulls("measure")
         if not deciding.is_empty():
             causes = deciding.select("measure", "attribute").unique(maintain_order=True).rows()
-            listed = ", ".join(f"{MEASURES[measure]} by {name}" for measure, name in causes)
+            listed = ", ".join(f"{MEASURE_WORDS[measure]} by {name}" for measure, name in causes)
             text += f" Decided by {listed}."
         elif verdict != "pass":
             text += f" {nights[0]['reason']}"

@@ -9,9 +9,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from fairsoft.audit.measures import Lineup
-from fairsoft.audit.reasons import Reason, basis_notes, explain, listed, verdict_of
-from fairsoft.audit.verdicts import Judgement, Verdict, favourable_clusters, judge, reference_group
+from fairsoft.audit.reasons import Reason, basis_notes, explain, verdict_of
+from fairsoft.audit.verdicts import Judgement, Verdict, favourable_clusters, judge
 from fairsoft.config import Audit
 from fairsoft.errors import InputError
 from fairsoft.numerics.blocks import Floats, Ints
@@ -22,6 +21,7 @@ from fairsoft.scorecard.fitting import HELD_OUT, MOST_RECORDS, Fit, cost, filled
 from fairsoft.scorecard.scoring import place_records
 from fairsoft.scorecard.stored import Proposal
 from fairsoft.sources.records import Records
+from fairsoft.text import listed
 
 CELL_COLUMNS = (
     *("attribute", "group_name", "cluster_name", "group_size", "population_share", "n_records"),
@@ -110,8 +110,7 @@ def demands_of(records: Records, names: tuple[str, ...], audit: Audit, as_of: da
     favourable = tuple(favourable_clusters(names, audit))
 
     def demand(judgement: Judgement) -> Demand:
-        sums = judgement.sums
-        lineup = Lineup.of(sums, audit.min_group_size, reference_group(sums, audit))
+        lineup = judgement.lineup
         floors = judgement.cells["waiver_floor"].to_numpy().reshape(-1, len(names))
         return Demand(audit.thresholds, lineup.judged, lineup.comparators, favourable, floors)
 
@@ -154,7 +153,6 @@ def assess(
     else:
         figures["cost_ratio"] = _cost_ratio(fitted, held)
 
-    order = [*Verdict, None]
     outcome = {
         "meets_thresholds": is_tested and not (test.short or obstacles),
         "verdict": verdict_of(reasons).value,
@@ -167,12 +165,8 @@ def assess(
     return Proposal(
         header | outcome | figures,
         reasons=pl.DataFrame(
-            [
-                (str(reason.verdict or "note"), reason.kind, reason.attribute, reason.message)
-                for reason in sorted(reasons, key=lambda reason: order.index(reason.verdict))
-            ],
-            schema=dict.fromkeys(["severity", "kind", "attribute", "message"], pl.String),
-            orient="row",
+            [reason.row() for reason in sorted(reasons, key=lambda reason: reason.rank)],
+            schema_overrides={"attribute": pl.String},
         ),
         cells=pl.concat([earlier.cells("before"), test.cells("after")]),
         moves=_moves(records, before, after),

@@ -1,7 +1,6 @@
 """A stored scorecard in words and tables, for the terminal, the page and Prefect's UI alike."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
@@ -11,25 +10,16 @@ from fairsoft.audit.verdicts import Verdict, counting
 from fairsoft.scorecard.card import MISSING as MISSING_BAND
 from fairsoft.scorecard.card import NumberBands
 from fairsoft.scorecard.stored import Proposal
-from fairsoft.text import MISSING, counted, percent, ratio
+from fairsoft.text import MISSING, Table, counted, percent, ratio
 
 Row = dict[str, Any]
-MEASURES = {"balance": "Balance", "impact_ratio": "Impact ratio"}
+MEASURE_TITLES = {"balance": "Balance", "impact_ratio": "Impact ratio"}
 DRIVERS, NAMED_LEVELS = 3, 3
 CAUTION = (
     "A scorecard reads no protected attribute, but it was tuned on them and works through their "
     "proxies. Leaving them out at scoring does not make it lawful. Take legal advice before you "
     "decide anything about a person with it."
 )
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    n_text: int = 1  # columns of words, which come first
-    note: str = ""
 
 
 def headline(proposal: Proposal) -> str:
@@ -127,7 +117,7 @@ def advice(proposal: Proposal) -> str:
         return "Only other features could change that."
     limits = proposal.settings["thresholds"]
     expected = proposal.options.filter("is_chosen").row(0, named=True)
-    if all(expected[measure] >= limits[f"min_{measure}"] for measure in MEASURES):
+    if all(expected[measure] >= limits[f"min_{measure}"] for measure in MEASURE_TITLES):
         return (
             "The fit expected to get there. More records make the test steadier, and a larger "
             f"--margin than {proposal.header['margin']:g} aims higher."
@@ -154,7 +144,7 @@ def test(proposal: Proposal) -> Table:
     """The worst cell of each attribute, by each measure."""
     limits, rows = proposal.settings["thresholds"], []
     for attribute in proposal.cells["attribute"].unique(maintain_order=True):
-        for measure, title in MEASURES.items():
+        for measure, title in MEASURE_TITLES.items():
             before, after = (
                 worst_cell(counted_cells(proposal, stage).filter(attribute=attribute), measure)
                 for stage in ("before", "after")
@@ -357,15 +347,12 @@ def costs(proposal: Proposal) -> Iterator[Table]:
 
 
 def markdown(proposal: Proposal) -> str:
-    from fairsoft.report.markdown import escaped, table_row
+    from fairsoft.report.markdown import escaped, grid
 
     blocks = [f"# {escaped(headline(proposal))}", escaped(price(proposal))]
     for table in test(proposal), in_the_way(proposal), *costs(proposal):
         if table.rows:
-            rule = ["---"] * table.n_text + ["--:"] * (len(table.header) - table.n_text)
-            header, *rows = (map(escaped, row) for row in [table.header, *table.rows])
-            lines = "\n".join(map(table_row, [header, rule, *rows]))
-            blocks += [f"## {table.title}", lines, table.note]
+            blocks += [f"## {table.title}", grid(table), table.note]
     blocks += map(escaped, [*notes(proposal), CAUTION])
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -375,7 +362,7 @@ def outcome(proposal: Proposal) -> Row:
     bulky = {"card", "config", "versions", "key_column", "dialect"}
     return {name: value for name, value in proposal.header.items() if name not in bulky} | {
         "exit_status": proposal.exit_status,
-        **{measure: lowest(proposal, "after", measure) for measure in MEASURES},
+        **{measure: lowest(proposal, "after", measure) for measure in MEASURE_TITLES},
         "reasons": proposal.reasons["message"].to_list(),
         "cells": proposal.cells.to_dicts(),
         "moves": _ways(proposal).drop("attribute", "group_name").to_dicts(),

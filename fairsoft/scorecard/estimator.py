@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -18,6 +18,7 @@ from fairsoft.inputs import (
     as_responsibilities,
     as_weights,
     check_same_index,
+    checked_parameters,
 )
 from fairsoft.numerics.blocks import Floats
 from fairsoft.numerics.encoding import Features
@@ -106,7 +107,7 @@ class FairScorecard(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         sample_weight: Any = None,
     ) -> Self:
         """`y` is ignored. `segments` is today's labels, or a table of probabilities."""
-        asked = self._checked_parameters()
+        asked = checked_parameters(_Parameters, self.get_params())
         if sensitive_features is None:
             raise InputError("Give the groups to balance, as fit(X, sensitive_features=groups).")
         check_same_index(X, sensitive_features, segments, sample_weight)
@@ -210,14 +211,6 @@ class FairScorecard(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             today = card.today.model_copy(update={"column": segments})
             card = card.model_copy(update={"today": today})
         return to_sql(card, table_sql(table, dialect), dialect, key=key)
-
-    def _checked_parameters(self) -> _Parameters:
-        given = self.get_params()
-        try:
-            return _Parameters(**{k: given[k] for k in _Parameters.model_fields if k in given})
-        except ValidationError as error:
-            problems = (f"{e['loc'][0]}={e['input']!r}: {e['msg']}." for e in error.errors())
-            raise InputError(" ".join(problems)) from None
 
     def _as_read(self, features: Features) -> Features:
         """With the spellings of a level merged, as the SQL merges them."""

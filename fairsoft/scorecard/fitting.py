@@ -11,7 +11,7 @@ import numpy as np
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_SCORECARD_BANDS, MAX_SCORECARD_SEGMENTS
 from fairsoft.numerics.blocks import Floats, Ints
-from fairsoft.numerics.encoding import Encoding, Features
+from fairsoft.numerics.encoding import Encoding, Features, Scatter
 from fairsoft.numerics.groups import Attribute, Strata, combinations
 from fairsoft.scorecard import MARGIN
 from fairsoft.scorecard.bands import design, edges, shapes, tell_apart
@@ -232,11 +232,7 @@ def filled(encoding: Encoding, features: Features) -> Floats:
 
 def cost(records: Floats, labels: Ints, weights: Floats) -> float:
     """The mean squared distance of the records from their segments' means."""
-    total = 0.0
-    for label in np.unique(labels[weights > 0]):
-        own, weight = records[labels == label], weights[labels == label]
-        total += weight @ ((own - np.average(own, axis=0, weights=weight)) ** 2).sum(axis=1)
-    return float(total / weights.sum())
+    return Scatter.of(records, np.eye(labels.max() + 1)[labels].T * weights).squared_distance
 
 
 def _sampled(cells: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:

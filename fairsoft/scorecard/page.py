@@ -1,33 +1,27 @@
 """A stored scorecard as one HTML page, in the report's style."""
 
-import base64
-import io
 import json
 from typing import Any
 
 import polars as pl
-from jinja2 import ChoiceLoader, PackageLoader
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fairsoft.models import MODELS
-from fairsoft.report.charts import MUTED, RULE
+from fairsoft.report.charts import MUTED, RULE, data_uri, quieten
 from fairsoft.report.page import TEMPLATES
 from fairsoft.scorecard import digest
 from fairsoft.scorecard.stored import Proposal
 
-LOADER = ChoiceLoader([PackageLoader("fairsoft.scorecard", "."), PackageLoader("fairsoft.report")])
-
 
 def page(proposal: Proposal) -> str:
-    template = TEMPLATES.overlay(loader=LOADER).get_template("scorecard.html.jinja")
-    return template.render(
+    return TEMPLATES.get_template("scorecard.html.jinja").render(
         proposal=proposal,
         header=proposal.header,
         digest=digest,
         versions=json.loads(proposal.header["versions"]),
         cells=_cells(proposal),
-        chart=_data_uri(_trade_off(proposal)) if digest.trade_off(proposal).rows else None,
+        chart=data_uri(_trade_off(proposal)) if digest.trade_off(proposal).rows else None,
     )
 
 
@@ -50,30 +44,22 @@ def _trade_off(proposal: Proposal) -> Figure:
     axes = figure.add_subplot()
     colours = MODELS["scorecard"].colour, "#d9772b"
     for (measure, title), colour, marker in zip(
-        digest.MEASURES.items(), colours, "os", strict=True
+        digest.MEASURE_TITLES.items(), colours, "os", strict=True
     ):
         style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "label": title}
         axes.plot(options["price"], options[measure], linewidth=1.4, **style)
-    for limit in {limits[f"min_{measure}"] for measure in digest.MEASURES} - {0}:
+    for limit in {limits[f"min_{measure}"] for measure in digest.MEASURE_TITLES} - {0}:
         axes.axhline(limit, color=MUTED, linewidth=0.8, linestyle="--")
     chosen = options.filter("is_chosen")["price"].item()
     axes.axvline(chosen, color=RULE, linewidth=6, zorder=0)
     axes.text(chosen, 1.005, "this scorecard", ha="center", fontsize=9, color=MUTED)
-    lowest = options.select(*digest.MEASURES).to_numpy().min()
+    lowest = options.select(*digest.MEASURE_TITLES).to_numpy().min()
     axes.set_ylim(max(0, min(lowest, 0.8) - 0.1), 1)
     axes.margins(x=0.12)
     axes.set_xlabel("Records moved" if proposal.is_repair else "Cost over k-means", color=MUTED)
     if proposal.is_repair:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.set_xlim(left=-0.02 * options["price"].to_numpy().max())
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color(RULE)
-    axes.tick_params(length=0, labelsize=9, labelcolor=MUTED)
+    quieten(axes)
     axes.legend(loc="upper left", frameon=False, fontsize=9)
     return figure
-
-
-def _data_uri(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg")
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -130,7 +130,6 @@ def test(attempt: Attempt, wish: Wish, records: Records, split: Split, fitted: F
         "dialect": "duckdb" if audit.file else dialect_of(database).name,
         "input_hash": records.input_hash,
     }
-    del header["is_trial"]
     return assess(header, audit, records, split, fitted)
 
 

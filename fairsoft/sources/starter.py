@@ -1,6 +1,5 @@
 """The first config that `fairsoft init` writes for a file or a table."""
 
-import json
 import re
 from collections.abc import Sequence
 from importlib.resources import files
@@ -15,8 +14,9 @@ from fairsoft.location import SQLITE, Location, S3Path
 from fairsoft.sources.files import open_file
 from fairsoft.sources.guesses import guess_uses
 from fairsoft.sources.relation import Relation, open_table
+from fairsoft.text import toml
 from fairsoft.warehouse.connection import connect
-from fairsoft.warehouse.dialects import quoted
+from fairsoft.warehouse.dialects import dialect_of, quoted
 
 WAREHOUSE = "warehouse.duckdb"
 
@@ -68,7 +68,7 @@ def config_for_table(
         name=_audit_name(table.rpartition(".")[2]) or "records",
         warehouse=_seen_from(folder, location.file) if location.file else WAREHOUSE,
         source=source,
-        kind=location.kind,
+        password_advice=dialect_of(location).password_advice,
         table=table,
         query=f"select row_number() over () as fairsoft_row, * from {relation.sql}",
         **guesses,
@@ -112,13 +112,6 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 def _render(**values: object) -> str:
     environment = Environment(trim_blocks=True, keep_trailing_newline=True)
-    environment.filters["toml"] = _toml
+    environment.filters["toml"] = toml
     template = files("fairsoft.sources").joinpath("starter.toml.jinja").read_text(encoding="utf-8")
     return environment.from_string(template).render(values)
-
-
-def _toml(value: object) -> str:
-    """JSON's strings, numbers and arrays are TOML's too, but for one control character."""
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(old)} = {_toml(new)}" for old, new in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

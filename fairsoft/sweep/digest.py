@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -11,16 +10,10 @@ import polars as pl
 from fairsoft.settings import Settings
 from fairsoft.sweep.grid import BLIND, Choice, Point, method_label
 from fairsoft.sweep.results import POINT, Sweep
-from fairsoft.text import MISSING, counted, ratio
+from fairsoft.text import MISSING, Table, counted, ratio, toml
 
 COLUMNS = "clusters", "balance", "by label", "entropy ratio", "cost", "distance", "BIC", "stability"
 CHOICE_COLUMNS = "clusters", "balance", "impact ratio", "looser by", "verdict"
-
-
-@dataclass(frozen=True)
-class MethodTable:
-    title: str
-    rows: list[tuple[str, ...]]  # under COLUMNS
 
 
 def headline(sweep: Sweep) -> str:
@@ -74,17 +67,11 @@ def config_lines(sweep: Sweep, point: Point) -> list[str]:
     before = Settings.model_validate(own)
     after = point.settings(before)
     keys = ["n_clusters", "fairlets", "min_balance"] + ["refit"] * (after.refit != before.refit)
-    key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _toml(name)
-    return [f"[audits.{key}.model]", *(f"{key} = {_toml(getattr(after, key))}" for key in keys)]
+    key = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else toml(name)
+    return [f"[audits.{key}.model]", *(f"{key} = {toml(getattr(after, key))}" for key in keys)]
 
 
-def _toml(value: object) -> str:
-    """What cannot be printed is escaped, so that the line may be copied from a screen."""
-    text = json.dumps(value, ensure_ascii=False)
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
-
-
-def method_tables(sweep: Sweep) -> Iterator[MethodTable]:
+def method_tables(sweep: Sweep) -> Iterator[Table]:
     blind = sweep.worst.filter(method=BLIND, metric="squared_distance")
     blind_distances = dict(blind.select("n_clusters", "mean").iter_rows())
     for (method, min_balance), rows in sweep.worst.group_by(
@@ -94,7 +81,7 @@ def method_tables(sweep: Sweep) -> Iterator[MethodTable]:
             _row(n_clusters, metrics, None if method == BLIND else blind_distances.get(n_clusters))
             for (n_clusters,), metrics in rows.group_by("n_clusters", maintain_order=True)
         ]
-        yield MethodTable(method_label(method, min_balance), cells)
+        yield Table(method_label(method, min_balance), COLUMNS, cells, n_text=0)
 
 
 def key(sweep: Sweep) -> str:

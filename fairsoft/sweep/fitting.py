@@ -15,7 +15,7 @@ import numpy as np
 from fairsoft.audit.findings import examine
 from fairsoft.audit.provenance import error_message
 from fairsoft.audit.run import Attempt, problem_of
-from fairsoft.audit.verdicts import Verdict, judge
+from fairsoft.audit.verdicts import judge
 from fairsoft.config import Audit
 from fairsoft.errors import ClusterError
 from fairsoft.numerics.balance.projection import Placement
@@ -122,10 +122,7 @@ class Fitter:
         records, fits = replace(self.source, has_existing=False), {"fair": model}
         found = examine(audit, self.attempt.as_of, records, fits, None, None, trial=True)["fair"]
         judged = [each for each in found.judgements if each.judged.any()]
-        gravest = min(
-            found.reasons,
-            key=lambda each: ((*Verdict, None).index(each.verdict), each.kind != "disparity"),
-        )
+        gravest = min(found.reasons, key=lambda each: (each.rank, each.kind != "disparity"))
         cells = [found.cells, *(each.strata for each in judged if not each.strata.is_empty())]
         return Choice(
             point,
@@ -164,7 +161,7 @@ def measure(problem: Problem, fit: Fit, records: Extract, audit: Audit) -> Itera
     }
     yield from (Measure(metric, value) for metric, value in of_fit.items())
 
-    for judgement in judge(tally, audit):
+    for judgement in judge(tally, audit.for_fitted_clusters()):
         if not judgement.judged.any():
             continue
         attribute, soft, hard = judgement.attribute, judgement.soft, judgement.hard

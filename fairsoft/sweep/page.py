@@ -1,22 +1,16 @@
-"""A sweep as one HTML page, in the report's style.
+"""A sweep as one HTML page, in the report's style."""
 
-Its charts avoid pyplot and rcParams, which all threads share.
-"""
-
-import base64
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
-from jinja2 import ChoiceLoader, PackageLoader
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fairsoft.report.charts import ALERT, MUTED, RULE
+from fairsoft.report.charts import ALERT, MUTED, RULE, data_uri, quieten
 from fairsoft.report.page import TEMPLATES
 from fairsoft.report.reading import thresholds_of
 from fairsoft.sweep import digest
@@ -52,7 +46,6 @@ SHARES = "soft_balance", "impact_ratio", "hard_balance", "stability"
 PANEL_INCHES = 3.5, 2.7
 PAGE_INCHES = 3.5, 2.4
 PANELS_IN_A_ROW = 3
-LOADER = ChoiceLoader([PackageLoader("fairsoft.sweep", "."), PackageLoader("fairsoft.report")])
 
 
 def sweep_page(sweep: Sweep) -> str:
@@ -71,8 +64,7 @@ def sweep_page(sweep: Sweep) -> str:
         }
 
     of_fit = sweep.metrics.filter(pl.col("attribute").is_null())
-    template = TEMPLATES.overlay(loader=LOADER).get_template("sweep.html.jinja")
-    return template.render(
+    return TEMPLATES.get_template("sweep.html.jinja").render(
         sweep=sweep,
         digest=digest,
         advice=advice,
@@ -100,20 +92,14 @@ def _by_clusters(rows: pl.DataFrame, threshold: float | None, chosen: int | None
         axes.set_ylim(max(min(*rows["mean"], threshold or 1, 0.8) - 0.1, -0.03), 1.02)
     else:
         axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-    return _data_uri(figure)
+    return data_uri(figure)
 
 
 def _swatch(style: dict[str, Any]) -> str:
     figure = Figure(figsize=(0.6, 0.15))
     line = Line2D([0, 0.5, 1], [0.5] * 3, markevery=[1], markersize=4, linewidth=1.2, **style)
     figure.add_artist(line)
-    return _data_uri(figure)
-
-
-def _data_uri(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg")
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return data_uri(figure)
 
 
 def panels(n_panels: int, in_a_row: int = PANELS_IN_A_ROW) -> tuple[Figure, list[Axes]]:
@@ -121,9 +107,7 @@ def panels(n_panels: int, in_a_row: int = PANELS_IN_A_ROW) -> tuple[Figure, list
     figure = Figure(figsize=(width * in_a_row, height * n_rows + 0.5), layout="constrained")
     grid = [figure.add_subplot(n_rows, in_a_row, place + 1) for place in range(n_panels)]
     for axes in grid:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set_color(RULE)
-        axes.tick_params(length=0, labelsize=9, labelcolor=MUTED)
+        quieten(axes)
         axes.xaxis.label.set(color=MUTED, fontsize=9)
         axes.grid(axis="y", color=RULE, linewidth=0.5)
     return figure, grid

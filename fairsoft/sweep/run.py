@@ -61,7 +61,6 @@ def gather(attempt: Attempt, fitter: Fitter, by_count: Sequence[Sequence[Measure
         "n_seeds": fitter.grid.n_seeds,
         "input_hash": fitter.census.input_hash,
     }
-    del header["is_trial"]
     return Sweep.of(header, fitted)
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import polars as pl
 
-from fairsoft.atomic import replacing
 from fairsoft.errors import InputError
 from fairsoft.location import Location
+from fairsoft.saving import replacing
 from fairsoft.warehouse.publishing import FILE_ERRORS, Spool, kept_run
 from fairsoft.warehouse.schema import RECORDS, writing
 

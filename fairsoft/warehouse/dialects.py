@@ -41,6 +41,7 @@ class Dialect:
     guesses_types = False  # whether it is values that have types, and not columns
     text_type = "varchar"
     double_type = "double precision"
+    password_advice = "For a password, write ${VARIABLE} in its place in the address."
     reads_files = False  # whether a query can name a file on this machine
     list_tables = """
         select cast(table_schema as varchar) as schema_name, cast(table_name as varchar) as name
@@ -204,6 +205,7 @@ class PostgreSQL(Dialect):
     driver = "postgresql"
     describes = True
     text_type = "text"
+    password_advice = "A password comes from PGPASSWORD or ~/.pgpass, or write ${VARIABLE} for it."
     recovery = ("rollback to savepoint ready",)
     # A pooler throws a connection away if its client leaves within a transaction.
     farewell = ("rollback",)
@@ -280,6 +282,7 @@ class SQLite(Dialect):
     guesses_types = True
     text_type = "text"
     double_type = "real"
+    password_advice = ""
     list_tables = """
         select 'main' as schema_name, name from sqlite_master
         where type in ('table', 'view') and name not like 'sqlite_%'
