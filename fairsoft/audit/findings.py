@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from fairsoft.audit import drift, history
-from fairsoft.audit.history import ABSENT, Baseline, Previous
+from fairsoft.audit.history import ABSENT, Past, Previous
 from fairsoft.audit.reasons import Reason, basis_notes, explain, verdict_of
 from fairsoft.audit.verdicts import Judgement, Verdict, judge
 from fairsoft.audit.wholeness import find_doubts
@@ -113,8 +113,7 @@ def examine(
     as_of: date,
     source: Extract | Census,
     fits: dict[str, Model],
-    baseline: Baseline | None,
-    changes: str | None,
+    past: Past,
     *,
     trial: bool,
     shadow: Extract | Census | None = None,
@@ -122,7 +121,7 @@ def examine(
     """Findings for each model. A `shadow` comes last, so that no other is numbered after it."""
     found: dict[str, Findings] = {}
     for name, findings in _tallied(source, fits, shadow):
-        previous, renames = baseline.models.get(name) if baseline else None, {}
+        previous, renames = past.baseline.models.get(name) if past.baseline else None, {}
         if previous and findings.fit is None:
             renames = history.find_renames(previous, findings.tally, findings.labels)
             previous = previous.renamed(renames)
@@ -135,7 +134,7 @@ def examine(
             findings = replace(findings, drift=list(rows))
         # The other models are there for comparison, and their ups and downs should wake nobody.
         if name == audited_model(audit):
-            findings = _watched(findings, audit, as_of, baseline, renames, changes, trial=trial)
+            findings = _watched(findings, audit, as_of, past, renames, trial=trial)
         found[name] = findings
     return found
 
@@ -195,9 +194,8 @@ def _watched(
     findings: Findings,
     audit: Audit,
     as_of: date,
-    baseline: Baseline | None,
+    past: Past,
     renames: dict[str, str],
-    changes: str | None,
     *,
     trial: bool,
 ) -> Findings:
@@ -205,18 +203,18 @@ def _watched(
     model, tally, thresholds = audited_model(audit), findings.tally, audit.thresholds
     cells, nights, lineages, falls = findings.cells, None, None, pl.DataFrame()
     reasons = [*findings.reasons, *basis_notes(findings.judgements, audit, as_of)]
-    if baseline:
+    if baseline := past.baseline:
         lineages = history.find_lineages(baseline.nights, tally.clusters, renames, as_of)
         nights = history.in_tonights_names(baseline.nights, tally, lineages)
     if nights and not trial:
         falls = drift.find_falls(cells, nights.cells, thresholds, refitted=model == "fair")
         moved_share = findings.drift[0]["moved_share"] if findings.drift else None
         allowed = thresholds.max_balance_drop
-        reasons += drift.fall_reasons(model, falls, allowed, moved_share, changes)
+        reasons += drift.fall_reasons(model, falls, allowed, moved_share, past.changes)
     for old, new in renames.items():
         message = f'Segment "{old}" is taken to have been renamed "{new}", and keeps its history.'
         reasons.append(Reason(None, "input", message))
-    doubts = find_doubts(audit, model, as_of, findings.clusters, cells, nights)
+    doubts = find_doubts(audit, model, as_of, findings.clusters, cells, nights, past.replaced)
     return replace(findings, lineages=lineages, falls=falls, reasons=[*doubts, *reasons])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.optimize import linear_sum_assignment
 
+from fairsoft.audit.provenance import changes
 from fairsoft.config import Config
 from fairsoft.numerics.blocks import Blocks, Floats, Ints
 from fairsoft.numerics.groups import UNKNOWN
@@ -60,22 +61,33 @@ class Baseline:
     nights: Nights  # of the audited model, up to the previous run
 
 
-def read_baseline(
+@dataclass(frozen=True)
+class Past:
+    """All that tonight is compared with."""
+
+    baseline: Baseline | None = None  # None on the first night
+    changes: str | None = None  # of settings and versions, since the baseline
+    replaced: pl.DataFrame | None = None  # the cells of this date's runs with the same settings
+
+
+def read_past(
     config: Config,
-    audit: str,
-    as_of: date,
+    run: dict[str, Any],
     audited: str,
     records: Extract | None,
     required_hash: str | None,
-) -> Baseline | None:
-    """None on the first night.
+) -> Past:
+    """`run` is tonight's row of `runs`, as far as it is known.
 
     The previous labels are matched to `records`, unless their input lacks a `required_hash`.
     """
     with reading(config.warehouse, config.lock_wait) as connection:
-        nights = history.read_nights(connection, audit, audited, before=as_of)
+        replaced = history.read_replaced(connection, run["audit"], run["as_of"])
+        alike = [c for c in replaced["config"].unique() if not changes(run | {"config": c}, run)]
+        replaced = replaced.filter(pl.col("config").is_in(alike))
+        nights = history.read_nights(connection, run["audit"], audited, before=run["as_of"])
         if nights is None:
-            return None
+            return Past(replaced=replaced)
         stored = history.read_run(connection, nights.runs["run_id"][0])
 
     def previous(model: str) -> Previous:
@@ -103,7 +115,7 @@ def read_baseline(
         )
 
     models = {model: previous(model) for model in stored.models["model"]}
-    return Baseline(stored.run, models, nights)
+    return Past(Baseline(stored.run, models, nights), changes(stored.run, run), replaced)
 
 
 def _match_labels(records: Records, previous: pl.DataFrame) -> Ints:

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from fairsoft.audit import provenance, standing
 from fairsoft.audit.findings import Findings, audited_model, examine
-from fairsoft.audit.history import Baseline, read_baseline
+from fairsoft.audit.history import Past, read_past
 from fairsoft.audit.reasons import Reason, unknown_notes
 from fairsoft.audit.tables import findings_rows, records_rows, rows
 from fairsoft.audit.verdicts import Verdict, lineups_of
@@ -164,7 +164,7 @@ def _work(
         return call(combine, problem, members)
 
     source = call(count, attempt) if attempt.audit.is_counted else call(read, attempt, site)
-    baseline = call(recall, attempt, source)
+    past = call(recall, attempt, source)
     shadow = None
     if attempt.audit.scorecard:
         try:
@@ -177,14 +177,14 @@ def _work(
     if attempt.audit.model and not fit_error:
         try:
             fits = cluster(source)
-            return cast(Assessment, call(assess, attempt, source, fits, baseline, None, shadow))
+            return cast(Assessment, call(assess, attempt, source, fits, past, None, shadow))
         except Exception as error:
             if attempt.audit.existing is None:
                 raise
             # The fits are only there for comparison, so the user's verdict does not go with them.
             logger.debug("The fit failed", exc_info=error)
             fit_error = provenance.error_message(error)
-    return cast(Assessment, call(assess, attempt, source, {}, baseline, fit_error, shadow))
+    return cast(Assessment, call(assess, attempt, source, {}, past, fit_error, shadow))
 
 
 def worst_exit_status(outcomes: Iterable[Outcome]) -> int:
@@ -225,7 +225,7 @@ def _read(attempt: Attempt, doing: str, reader: Callable[[Config, str, date], So
     return source
 
 
-def recall(attempt: Attempt, source: Extract | Census) -> Baseline | None:
+def recall(attempt: Attempt, source: Extract | Census) -> Past:
     """Make the warehouse ready, and fetch what tonight is compared with.
 
     This comes before the fit, so that an unusable warehouse is found early, and so that results
@@ -238,11 +238,10 @@ def recall(attempt: Attempt, source: Extract | Census) -> Baseline | None:
     except UnavailableError:
         # Someone who is reading a DuckDB file may well be gone by the time the results are ready.
         logger.info("Cannot write to %s yet", config.warehouse)
-    name, audited = attempt.request.audit, audited_model(attempt.audit)
     records = source if isinstance(source, Extract) else None
     # Without a key, row 7 is the same record as before only if nothing has changed.
     required_hash = source.input_hash if attempt.audit.key is None else None
-    return read_baseline(config, name, attempt.as_of, audited, records, required_hash)
+    return read_past(config, attempt.row(), audited_model(attempt.audit), records, required_hash)
 
 
 def apply_scorecard(attempt: Attempt, source: Extract | Census) -> Extract | Census:
@@ -290,27 +289,18 @@ def assess(
     attempt: Attempt,
     source: Extract | Census,
     fits: dict[str, Model],
-    baseline: Baseline | None,
+    past: Past,
     fit_error: str | None = None,
     shadow: Extract | Census | None = None,
 ) -> Assessment:
     audit, audited = attempt.audit, audited_model(attempt.audit)
     logger.info("Judging %s", attempt.request.audit)
-    changes = provenance.changes(baseline.run, attempt.row()) if baseline else None
-    found = examine(
-        audit,
-        attempt.as_of,
-        source,
-        fits,
-        baseline,
-        changes,
-        trial=attempt.request.trial,
-        shadow=shadow,
-    )
+    trial, baseline = attempt.request.trial, past.baseline
+    found = examine(audit, attempt.as_of, source, fits, past, trial=trial, shadow=shadow)
     verdict, reasons = found[audited].verdict, _in_reading_order(source, found, audited, fit_error)
     details = list(findings_rows(audit, source, found))
     run = attempt.row() | {
-        "is_trial": attempt.request.trial,
+        "is_trial": trial,
         "status": "completed",
         "verdict": verdict.value,
         "audited_model": audited,
@@ -318,7 +308,7 @@ def assess(
         "n_dropped": source.n_dropped,
         "input_hash": source.input_hash,
         "previous_run_id": baseline and baseline.run["run_id"],
-        "changes": changes,
+        "changes": past.changes,
         "error": fit_error,
         "scorecard": audit.scorecard if shadow else None,
     }

@@ -80,6 +80,7 @@ def find_doubts(
     clusters: pl.DataFrame,
     cells: pl.DataFrame,
     nights: Nights | None,
+    replaced: pl.DataFrame | None,
 ) -> list[Reason]:
     """`clusters` and `cells` are the audited model's rows tonight, and `nights` use their names."""
     parts = {CROSS.join(names): names for names in audit.intersections}
@@ -104,10 +105,11 @@ def find_doubts(
         by_weight = _unknown(attribute, weighted[0], weighted[1:], *terms)
         return [replace(each, message=f"By weight: {each.message}") for each in by_weight]
 
-    doubts = [
-        *(_out_of_sight(model, cells, nights) if nights else ()),
-        *_rows(tonight, recent, limit),
-    ]
+    doubts = list(_out_of_sight(model, cells, _lately_judged(cells, nights))) if nights else []
+    if not doubts and replaced is not None:
+        # Else a rerun on a partial load could put a pass in the place of a fail.
+        doubts += _out_of_sight(model, cells, replaced.filter(IS_JUDGED))
+    doubts += _rows(tonight, recent, limit)
     unknowns = {attribute: unknown(attribute) for attribute in audit.protected}
     for attribute, found in unknowns.items():
         having = [night for night in recent if attribute in night.groups]
@@ -251,25 +253,32 @@ def _unknown(
         yield doubt(f"Records of unknown {attribute} gather in {unit} {listed(shares)}.", hidden)
 
 
-def _out_of_sight(model: str, cells: pl.DataFrame, nights: Nights) -> Iterator[Reason]:
-    """Cells that failed when they were last judged, and cannot be judged tonight."""
+def _lately_judged(cells: pl.DataFrame, nights: Nights) -> pl.DataFrame:
     is_recent = pl.col("as_of").is_in(nights.runs["as_of"].head(LASTING_NIGHTS).to_list())
     # Nights on which an attribute could not be judged at all are no proof that a change has lasted.
     was_last_seen = pl.col("as_of").rank("dense", descending=True).over("attribute")
     is_back = pl.col("attribute").is_in(cells.filter(IS_JUDGED)["attribute"].implode())
     judged = nights.cells.filter(IS_JUDGED)
-    judged = judged.filter(is_recent | (is_back & (was_last_seen <= LASTING_NIGHTS)))
-    last = judged.unique(CELL, keep="first", maintain_order=True)
+    return judged.filter(is_recent | (is_back & (was_last_seen <= LASTING_NIGHTS)))
+
+
+def _out_of_sight(model: str, cells: pl.DataFrame, earlier: pl.DataFrame) -> Iterator[Reason]:
+    """The `earlier` cells that failed when they were last judged, and cannot be judged tonight."""
+    keys = [pl.col(name).str.to_lowercase() for name in CELL]
+    last = earlier.filter(pl.struct(keys).is_first_distinct())
     lost = last.filter(verdict=Verdict.FAIL.value).join(
-        cells.filter(IS_JUDGED), on=CELL, how="anti", maintain_order="left"
+        cells.filter(IS_JUDGED), on=keys, how="anti", maintain_order="left"
     )
     for (attribute,), rows in lost.group_by("attribute", maintain_order=True):
         named = [
             f'group "{cell["group_name"]}" in {place(model, cell["cluster_name"])}'
             for cell in rows.iter_rows(named=True)
         ]
+        remedy = ", or the settings leave them out"
+        if "run_id" in rows.columns:
+            remedy = f". If run {rows['run_id'][0]} was the mistaken one, void it and run again"
         message = (
             f"What failed by {attribute} on {rows['as_of'][0]} can no longer be judged: "
-            f"{listed(named)}. Records are missing or too few, or the settings leave them out."
+            f"{listed(named)}. Records are missing or too few{remedy}."
         )
         yield Reason(Verdict.INSUFFICIENT, "data", message, attribute)

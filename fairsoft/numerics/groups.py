@@ -18,7 +18,7 @@ CROSS = " x "
 
 @dataclass(frozen=True)
 class Attribute:
-    """Each record's group under one protected attribute. Every group has a record in some block."""
+    """Each record's group under one protected attribute."""
 
     name: str
     groups: tuple[str, ...]
@@ -43,11 +43,16 @@ class Attribute:
     def n_unknown(self) -> int:
         return len(self.codes) - int(self.counts.sum())
 
+    def take(self, rows: Bools | Ints | slice) -> Self:
+        """Groups keep their places, even those that have none of these records."""
+        chances = None if self.probabilities is None else self.probabilities[rows]
+        return type(self)(self.name, self.groups, self.codes[rows], chances)
+
     def subset(self, kept: Bools | Ints) -> Self:
         """Without the groups that have no record among those kept."""
-        codes = self.codes[kept]
         if self.probabilities is not None:
-            return type(self)(self.name, self.groups, codes, self.probabilities[kept])
+            return self.take(kept)
+        codes = self.codes[kept]
         remains = np.bincount(codes + 1, minlength=len(self.groups) + 1)[1:] > 0
         groups = tuple(itertools.compress(self.groups, remains))
         new_codes = np.append(remains.cumsum() - 1, UNKNOWN).astype(codes.dtype)

@@ -231,11 +231,10 @@ class Tally:
                 return Sums(y, mass, amount[:, None] * mass, mass**2)
 
             soft, hard = sums_of(table), sums_of(np.eye(n_clusters)[segmentation.labels[rows]])
-            own_strata = strata and replace(strata, codes=strata.codes[rows])
+            own_strata = strata and strata.take(rows)
 
             def by_group(attribute: Attribute) -> GroupSums:
-                chances = None if attribute.probabilities is None else attribute.probabilities[rows]
-                own = replace(attribute, codes=attribute.codes[rows], probabilities=chances)
+                own = attribute.take(rows)
                 moments = Moments.of(values[rows], named, origin, shares_of_groups(own, amount))
                 return GroupSums.of(own, own_strata, soft, hard, moments)
 

@@ -38,12 +38,12 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _metrics(report: Report) -> Table:
-    header = "Attribute", "Model", "Verdict", "Balance", "By label", "Impact ratio"
+    header = "Attribute", "Model", "Balance", "By label", "Impact ratio", "Verdict"
     rows = [
-        [row["attribute"], row["model"], row["verdict"], *(ratio(row[name]) for name in FIGURES)]
+        [row["attribute"], row["model"], *(ratio(row[name]) for name in FIGURES), row["verdict"]]
         for row in report.stored.metrics.sort("attribute", maintain_order=True).to_dicts()
     ]
-    return Table("", header, rows, n_text=3)
+    return Table("", header, rows, n_text=2)
 
 
 def grid(table: Table) -> str:

@@ -1,7 +1,7 @@
 """What `repair` and `fresh` share: the records to fit to, the task, and the result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import Self
@@ -118,13 +118,13 @@ class Training:
             for name, values in zip(features.names, features.values.T, strict=True)
         )
         within(sum(len(cut.band_names) for cut in cuts), MAX_SCORECARD_BANDS, "bands and levels")
-        own = tuple(Attribute(each.name, each.groups, each.codes[rows]) for each in attributes)
+        own = tuple(each.take(rows) for each in attributes)
         return cls(
             rows,
             features,
             own,
             demands,
-            strata and replace(strata, codes=strata.codes[rows]),
+            strata and strata.take(rows),
             weights,
             stands_for,
             encoding,

@@ -4,7 +4,6 @@ import logging
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from fairsoft.audit import run as audit_steps
@@ -101,11 +100,10 @@ def fit(attempt: Attempt, wish: Wish, records: Records, split: Split) -> Fit:
     training = Training.of(
         records.feature_table[rows],
         feature_sources(records),
-        # Groups keep their places, even those that have no record here.
-        [replace(each, codes=each.codes[rows]) for each in records.attributes],
+        [each.take(rows) for each in records.attributes],
         demands,
         scale=settings.scale,
-        strata=records.strata and replace(records.strata, codes=records.strata.codes[rows]),
+        strata=records.strata and records.strata.take(rows),
         weights=None if records.weights is None else records.weights[rows],
         margin=wish.margin,
         seed=settings.random_state,

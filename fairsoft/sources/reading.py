@@ -84,6 +84,8 @@ class Reading:
         self.rows = Rows()
         self.spellings: dict[str, dict[str, str]] = {}
         self.categories: dict[Field, tuple[str, ...]] = {}
+        # As it was before rows of weight 0 were left out, and which of its rows remain.
+        self._unweighted: tuple[Reading, Bools] | None = None
 
     @contextmanager
     def open(self, config: Config, as_of: date) -> Iterator[Relation]:
@@ -172,7 +174,10 @@ class Reading:
         self.amounts()
         for field in self.having("category", "protected", "stratum", "label"):
             with suppress(InputError):  # It is told with the others, when the block is read.
-                found[field] = slotted(self._take(field), field, self.rows)[2]
+                own = (
+                    self._unweighted[0] if self._unweighted and field.role == "protected" else self
+                )
+                found[field] = slotted(own._take(field), field, own.rows)[2]
         return tuple(found.values())
 
     def records(self) -> Records:
@@ -234,6 +239,7 @@ class Reading:
                     raise InputError(self.all_zero())
                 if field.role == "weight" and (n_left_out := self.rows.count(~is_kept)):
                     self.notes.count("Left out for a weight of 0: ", n_left_out, ".")
+                    self._unweighted = copy(self), is_kept
                 self.order, self.rows = self.order[is_kept], self.rows.subset(is_kept)
                 if field.role == "count":
                     self.rows = replace(self.rows, counts=amounts[is_kept].astype(np.int64))
@@ -276,6 +282,10 @@ class Reading:
                 self.notes.count(fault, count, ", which a fit places by their other features.")
 
     def attributes(self) -> tuple[Attribute, ...]:
+        """A group whose weights are all 0 stays, without records, so that it is seen unjudged."""
+        if self._unweighted:
+            before, is_kept = self._unweighted
+            return tuple(each.take(is_kept) for each in before.attributes())
         protected = {}
         for field in self.having("protected"):
             with noting(self.problems):

@@ -13,6 +13,7 @@ from itertools import combinations
 import numpy as np
 
 from fairsoft.audit.findings import examine
+from fairsoft.audit.history import Past
 from fairsoft.audit.provenance import error_message
 from fairsoft.audit.run import Attempt, problem_of
 from fairsoft.audit.verdicts import judge
@@ -120,7 +121,7 @@ class Fitter:
     def _judged(self, point: Point, audit: Audit, model: Model) -> Choice:
         """By the audit's own steps, as on a night without history."""
         records, fits = replace(self.source, has_existing=False), {"fair": model}
-        found = examine(audit, self.attempt.as_of, records, fits, None, None, trial=True)["fair"]
+        found = examine(audit, self.attempt.as_of, records, fits, Past(), trial=True)["fair"]
         judged = [each for each in found.judgements if each.judged.any()]
         gravest = min(found.reasons, key=lambda each: (each.rank, each.kind != "disparity"))
         cells = [found.cells, *(each.strata for each in judged if not each.strata.is_empty())]

@@ -48,6 +48,13 @@ NIGHTLY_CELLS = """
     where model = $4
     order by nights.as_of desc, attribute, balance_high, cluster, group_name
 """
+REPLACED_CELLS = """
+    select run_id, config, as_of, attribute, cluster_name, group_name, cells.verdict
+    from fairsoft.runs
+    join fairsoft.cluster_metrics as cells using (run_id)
+    where audit = $1 and as_of = $2 and model = audited_model and not is_trial and void_note is null
+    order by started_at desc, attribute, balance_high, cluster, group_name
+"""
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,11 @@ def read_nights(connection: Connection, audit: str, model: str, before: date) ->
         f"with nights as ({NIGHTS}) {NIGHTLY_RUNS}", [audit, before, MOST_NIGHTS]
     )
     return None if runs.is_empty() else Nights(runs, read(NIGHTLY_CLUSTERS), read(NIGHTLY_CELLS))
+
+
+def read_replaced(connection: Connection, audit: str, as_of: date) -> pl.DataFrame:
+    """The audited cells of the runs that a run for this date would replace, the latest first."""
+    return connection.query(REPLACED_CELLS, [audit, as_of])
 
 
 def read_labels(connection: Connection, run_id: str, model: str) -> Batches:

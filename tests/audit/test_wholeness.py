@@ -3,7 +3,8 @@
 import polars as pl
 import pytest
 
-from tests.audit.harness import Site, counted
+from fairsoft.warehouse.corrections import void
+from tests.audit.harness import QUICK, Site, counted
 
 FAIR = {(group, segment): 500 for group in "AB" for segment in "st"}
 WITH_C = FAIR | {("C", "s"): 100, ("C", "t"): 100}
@@ -40,6 +41,42 @@ def test_a_failing_group_that_goes_out_of_sight_is_insufficient_data(site, tomor
     assert outcome.reasons[0] in outcome.data_alerts
     assert 'group "C" in segment "t"' in outcome.reasons[0]
     assert site.column("select verdict from fairsoft.latest_metrics") == ["insufficient data"]
+
+
+@pytest.mark.parametrize("earlier", [[], [WITH_C]], ids=["first date", "later date"])
+def test_no_rerun_without_the_failing_group_replaces_a_fail_until_that_is_void(site, earlier):
+    failed, day = nights(site, *earlier, C_FAILS)[-1], len(earlier) + 1
+    site.load(counted(FAIR))
+    for _ in range(2):
+        outcome = site.run(day, store_records=False)
+        assert outcome.verdict == "insufficient data"
+        assert 'group "C"' in outcome.reasons[0] and failed.run_id in outcome.reasons[0]
+    void(site.warehouse, failed.run_id, "C are test accounts", wait=1)
+    assert site.run(day, store_records=False).verdict == ("warn" if earlier else "pass")
+
+
+def test_a_rerun_passes_once_the_fail_is_mended_or_the_first_config_is_rewritten(site):
+    nights(site, C_FAILS)
+    merged = {"sex": {"map": {"C": "A"}}}
+    assert not site.run(1, store_records=False, recode=merged).data_alerts
+    site.load(counted(FAIR | {("c", "s"): 100, ("c", "t"): 100}))
+    assert site.run(1, store_records=False).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"store_records": False}, {"strata": ["half"]}, {"features": ["x"], "model": QUICK}],
+    ids=["records", "counted", "strata", "fitted"],
+)
+def test_a_group_whose_weights_are_all_zero_is_no_pass(site, keys):
+    number = pl.col("id")
+    site.load(
+        counted(C_FAILS).with_columns(w=1.0 * (pl.col("sex") != "C"), half=number % 2, x=number % 7)
+    )
+    outcome = site.run(weight="w", **keys)
+    assert (outcome.verdict, outcome.error) == ("warn", None)
+    assert outcome.reasons[0].startswith("Too small to judge") and '"C" (0)' in outcome.reasons[0]
+    assert site.run(2, weight="w", **keys).verdict == "warn"
 
 
 def test_an_outage_does_not_let_a_failing_group_slip_away(site):

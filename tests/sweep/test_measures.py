@@ -18,6 +18,16 @@ from fairsoft.sweep.run import run_sweep
 from tests.generated import naive_balance, wage_gap
 
 
+def test_a_favourable_segment_says_nothing_of_the_cluster_that_has_its_name(config_path):
+    def balances(favourable):
+        existing = f'existing = {{ label = "tier", favourable = {favourable} }}'
+        path = config_path(f"model.n_runs = 1\n{existing}", tier=["cluster 0", "cluster 1"] * 100)
+        sweep = run_sweep(load_config(path), "pay", Grid((3,), 1, ("none",)))
+        return sweep.values.filter(metric="soft_balance")["value"].to_list()
+
+    assert balances(["cluster 0"]) == balances(["cluster 1"]) == balances([])
+
+
 def agreement(first, second):
     """Of two (records, clusters) tables, by trying every order of clusters."""
     orders = map(list, permutations(range(first.shape[1])))
