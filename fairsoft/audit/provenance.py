@@ -3,7 +3,8 @@
 import json
 import platform
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
+from functools import cache
+from importlib import metadata
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
@@ -16,6 +17,9 @@ from fairsoft.location import without_secrets
 # Those that can change a result.
 PACKAGES = ("fairsoft", "duckdb", "networkx", "numba", "numpy", "polars", "scikit-learn", "scipy")
 LONGEST_VALUE = 40
+
+# What was loaded stays, even if another version is installed meanwhile.
+version = cache(metadata.version)
 
 
 def made_with(audit: Audit) -> dict[str, str]:

@@ -17,7 +17,7 @@ from fairsoft.models import MODELS
 from fairsoft.numerics.blocks import Bools, Floats
 from fairsoft.numerics.comparisons import shares_apart, shares_within
 from fairsoft.numerics.tally import Tally
-from fairsoft.text import TOLERANCE, counted, listed, ratio
+from fairsoft.text import TOLERANCE, counted, listed, percent, ratio
 
 # How many cells get a reason of their own before the rest are only counted.
 NAMED_CELLS = 2
@@ -138,9 +138,10 @@ def describe_cell(model: str, cell: dict[str, Any], population: str = "all recor
         verb = "reaches" if cell.get("is_favourable") else "is placed in"
         other = cell[f"{prefix}compared_with"]
         return f'{group} {verb} {where} at {figure} of the "{other}" rate {interval}'
+    share, usual = percent(cell[f"{prefix}share"]), percent(cell["population_share"])
     return (
-        f"{group} is {cell[f'{prefix}share']:.1%} of {where} and {cell['population_share']:.1%} of "
-        f"{population}. Its balance there is {figure} {interval}"
+        f"{group} is {share} of {where} and {usual} of {population}. Its balance there is "
+        f"{figure} {interval}"
     )
 
 

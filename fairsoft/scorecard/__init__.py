@@ -10,6 +10,8 @@ from fairsoft.errors import InputError
 MAX_SIZE_CHANGE = 0.25
 # How far above the thresholds a scorecard aims, in standard errors of its test.
 MARGIN = 1.5
+# A repair that needs this many times the fewest moves is mixing the segments, not mending them.
+MOST_WASTE = 4.0
 
 
 @dataclass(frozen=True)

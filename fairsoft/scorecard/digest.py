@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from fairsoft.audit.verdicts import Verdict, counting
+from fairsoft.scorecard import MOST_WASTE
 from fairsoft.scorecard.card import MISSING as MISSING_BAND
 from fairsoft.scorecard.card import NumberBands
 from fairsoft.scorecard.stored import Proposal
@@ -122,8 +123,25 @@ def advice(proposal: Proposal) -> str:
             "The fit expected to get there. More records make the test steadier, and a larger "
             f"--margin than {proposal.header['margin']:g} aims higher."
         )
-    more = "a larger --max-size-change, or --fresh" if proposal.is_repair else "or fewer segments"
-    return f"Try more features, merging small groups, {more}."
+    if not proposal.is_repair:
+        return "Try more features, merging small groups, or fewer segments."
+    why = ""
+    if any(map(_is_discarded, proposal.options.to_dicts())):
+        why = (
+            f"Repairs that move over {MOST_WASTE:g} times the fewest possible were discarded, as "
+            "they mix the segments more than they mend them. "
+        )
+    elif len(proposal.options) == 1:
+        why = "No repair that was tried kept the segments' sizes. "
+    return (
+        f"{why}Try more features, merging small groups or segments, a larger --max-size-change, "
+        "or --fresh."
+    )
+
+
+def _is_discarded(option: Row) -> bool:
+    fewest = option["fewest_share"]
+    return fewest is not None and option["price"] > MOST_WASTE * fewest
 
 
 def earlier_tests(proposal: Proposal) -> str:
@@ -327,6 +345,7 @@ def trade_off(proposal: Proposal) -> Table:
     for place, option in enumerate(proposal.options.iter_rows(named=True)):
         start = "today" if proposal.is_repair else "k-means"
         name = ", ".join([start] * (place == 0) + ["this scorecard"] * option["is_chosen"])
+        name = "discarded" if _is_discarded(option) else name
         costs = [f"{option['price']:.2f}"]
         if proposal.is_repair:
             costs = [percent(option["price"]), percent(option["fewest_share"])]

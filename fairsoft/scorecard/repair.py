@@ -7,7 +7,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from fairsoft.numerics.blocks import Floats, Ints, serial_blas
 from fairsoft.numerics.segmentation import Segmentation
-from fairsoft.scorecard import MAX_SIZE_CHANGE
+from fairsoft.scorecard import MAX_SIZE_CHANGE, MOST_WASTE
 from fairsoft.scorecard.bounds import fewest_moves
 from fairsoft.scorecard.card import (
     Cut,
@@ -19,8 +19,6 @@ from fairsoft.scorecard.descent import POINTS, Goal, Sample
 from fairsoft.scorecard.fitting import FEWEST_RECORDS, Fit, Schedule, Task, Training, filled
 from fairsoft.scorecard.search import Candidate, Search
 
-# A repair that needs this many times the fewest moves is mixing the segments, not mending them.
-MOST_WASTE = 4.0
 # A move to a segment that is quite unlike the record costs this much more than another.
 FARTHEST = 0.2
 # A way that would take less than this part of the smaller of its two segments is not worth its SQL.

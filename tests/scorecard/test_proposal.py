@@ -10,7 +10,7 @@ import pytest
 from fairsoft.errors import InputError
 from fairsoft.scorecard import digest, fitting
 from fairsoft.scorecard.stored import PARTS, load
-from tests.audit.harness import two_segments
+from tests.audit.harness import counted, two_segments
 from tests.benchmarks import scorecard as benchmark
 from tests.public_data import adult_table
 from tests.scorecard.harness import Bank, customers, least_ratios, placed
@@ -64,6 +64,17 @@ def test_features_that_say_nothing_of_the_groups_move_nobody(bank):
     assert ["fail", "sex", "f", "gold"] in [row[:4] for row in digest.in_the_way(made).rows]
     people = placed(bank, load(bank.config(), "spring"), customers())
     assert people["scorecard_segment"].equals(people["segment"])
+
+
+def test_a_weak_proxy_does_not_mix_the_segments_and_the_reader_is_told_why(bank):
+    people = counted({("f", "a"): 120, ("f", "b"): 280, ("m", "a"): 3800, ("m", "b"): 3800})
+    hint = 0.8 * (people["sex"] == "f").to_numpy() + np.random.default_rng(1).normal(size=8000)
+    bank.load(people.with_columns(hint=hint))
+    made = bank.propose(features=["hint"], categorical=[])
+    assert made.exit_status == 1
+    assert made.header["moved_share"] <= 4 * made.header["fewest_share"]
+    assert "times the fewest possible were discarded" in digest.advice(made)
+    assert "discarded" in [row[0] for row in digest.trade_off(made).rows]
 
 
 def test_a_lucky_quarter_is_not_called_good(bank):
