@@ -82,9 +82,14 @@ def without_repeats(
     # The first cells spare nearly all rows the full test.
     may_be = " or ".join(f"list_contains({known}, {cell})" for cell in cells[:2])
     most = len(set(names)) // 2
-    header = (
-        f"case when {may_be} then if(len(list_intersect({row}, {known})) > {most}, {row}, null) end"
-    )
+    tests = [f"if({may_be}, len(list_intersect({row}, {known})) > {most}, false)"]
+    # A header of other names has a different word in every column, even in those of numbers.
+    if len(numeric := _of_numbers(relation, cells)) > 1:
+        words = f"list_distinct(list_filter({row}, lambda cell: regexp_matches(cell, '^\\pL')))"
+        tests.append(
+            f"if(regexp_matches({numeric[0]}, '^\\pL'), len({words}) = {len(cells)}, false)"
+        )
+    header = f"if({' or '.join(tests)}, {row}, null)"
     found = relation.connection.query(f"select {header}, count(*) from {relation.sql} group by all")
     repeats = found.drop_nulls().rows()
 
@@ -94,9 +99,19 @@ def without_repeats(
             if column_key(name) in audited and column_key(other or "") != column_key(name):
                 raise InputError(
                     f"A later part of {path.name} has its own header, with {other!r} in the place "
-                    f"of {name!r}. Give all parts the same columns in the same order."
+                    f"of {name!r}. Give all parts the same columns in the same order, under one "
+                    "row of names."
                 )
     if repeats:
         sql = f"(from {relation.sql} where {header} is null)"
         relation = replace(relation, sql=sql, repeats=sum(count for _, count in repeats))
     return relation, int(found.to_series(1).sum())
+
+
+def _of_numbers(relation: Relation, cells: list[str]) -> list[str]:
+    """Those that hold a number or a date in most of the first rows."""
+    return [
+        cell
+        for cell, values in zip(cells, relation.head(cells, SEARCHED_ROWS), strict=True)
+        if values.str.contains(r"^-?\d\PL*$").sum() > len(values) / 2
+    ]

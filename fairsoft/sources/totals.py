@@ -32,7 +32,9 @@ class Ending:
         table = records.features[:, : len(reading.having("feature"))]
         table = table if records.amounts is None else np.column_stack([table, records.amounts])
         table, numbers = np.nan_to_num(table), reading.numbers.to_numpy()[reading.order]
-        last, attributes = int(numbers.argmax()), records.attributes
+        last = int(numbers.argmax())
+        # A sum of ages falls in the highest band, as a record's age may.
+        attributes = [a for a in records.attributes if not reading.audit.recoding(a.name).bands]
         own = {(a.name, a.groups[a.codes[last]]) for a in attributes if a.codes[last] != UNKNOWN}
         sizes = {
             (a.name, g): int(n) for a in attributes for g, n in zip(a.groups, a.counts, strict=True)

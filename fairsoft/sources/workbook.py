@@ -82,17 +82,33 @@ def _choose_sheet(
         if not names:
             raise InputError(f"There is no sheet {options.sheet!r}, only {book.sheet_names}.")
     sheets = {name: book.get_sheet_by_name(name) for name in names}
-    headers = {}
-    for name, sheet in sheets.items():
-        top = _cells(sheet, (options.skip or 0) + SEARCHED_ROWS)[options.skip :]
-        headers[name] = find_header([list(map(_text, row)) for row in top], wanted, options)
+    tops = {name: _cells(sheets[name], (options.skip or 0) + SEARCHED_ROWS) for name in names}
+    headers = {
+        name: find_header([list(map(_text, row)) for row in top[options.skip :]], wanted, options)
+        for name, top in tops.items()
+    }
     # A sheet that is empty, or has one column of notes, is no rival to a table.
     merits = {name: (h.n_wanted, h.n_aligned > 0) for name, h in headers.items()}
     best = [name for name in names if merits[name] == max(merits.values())]
     require_header(headers[best[0]], wanted)
-    if len(best) > 1:
-        raise InputError(f"The records could be on any of the sheets {best}. Set read.sheet.")
+    records = tops[best[0]][headers[best[0]].first_record :]
+    rivals = [name for name in names if name in best or _goes_on(records, tops[name])]
+    if len(rivals) > 1:
+        raise InputError(
+            f"The records could be on any of the sheets {rivals}. If they go on from one to the "
+            "next, put them on one sheet or in a CSV file. Else set read.sheet."
+        )
     return sheets[best[0]], headers[best[0]]
+
+
+def _goes_on(records: list[list[Any]], rows: list[list[Any]]) -> bool:
+    """Whether another sheet is as wide, and has some of the same values in the same columns."""
+    if not records or not rows or len(rows[0]) != len(records[0]):
+        return False
+    columns = zip(zip(*records, strict=True), zip(*rows, strict=True), strict=True)
+    shared = [set(own) & set(other) - {""} for own, other in columns]
+    # One such column may be a key, by which a table of other things refers to the records.
+    return sum(map(bool, shared)) > 1
 
 
 def _cells(sheet: CalamineSheet, n_rows: int | None = None) -> list[list[Any]]:

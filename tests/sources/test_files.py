@@ -173,6 +173,19 @@ def test_two_sheets_that_fit_need_the_option(read_sheets):
     assert_clean(read_sheets(sheets, read={"sheet": "new"}))
 
 
+@pytest.mark.parametrize("header", [[], NAMES, ["id", "x", "gender", "note"]])
+def test_records_that_go_on_in_another_sheet_are_not_left_behind(read_sheets, header):
+    sheets = {"One": [NAMES, *ROWS], "Two": [header, ["9", 3, "m", "a"]]}
+    with pytest.raises(InputError, match=r"\['One', 'Two'\]. If they go on"):
+        read_sheets(sheets)
+    assert_clean(read_sheets(sheets, read={"sheet": "One"}))
+
+
+def test_a_sheet_of_other_things_is_no_rival(read_sheets):
+    orders = [["id", "item", "price", "shop"], ["7", "pen", 2, "north"]]
+    assert_clean(read_sheets({"Orders": orders, "People": [NAMES, *ROWS]}))
+
+
 def test_a_sheet_without_a_header_or_without_records(read_sheets):
     assert_clean(read_sheets({"Data": [["Title"], *ROWS]}, read={"columns": NAMES, "skip": 1}))
     with pytest.raises(InputError, match="no rows"):
@@ -230,6 +243,25 @@ def test_the_header_of_a_joined_part_is_no_record(read_text, again):
 def test_a_joined_part_with_other_columns_is_refused(read_text, again):
     with pytest.raises(InputError, match=r"A later part .* in the place of 'sex'"):
         read_text(CLEAN.replace("\n8", f"\n{again}\n8"))
+
+
+def test_a_joined_part_with_other_names_throughout_is_refused(read_text, read_sheets):
+    rows = [NAMES, *ROWS, ["Nr", "Betrag", "Notiz", "Geschlecht"], ["9", 1, "d", "m"]]
+    text = "\n".join(",".join(map(str, row)) for row in rows)
+    for read in (partial(read_text, text), partial(read_sheets, {"Data": rows})):
+        with pytest.raises(InputError, match=r"A later part .* 'notiz' in the place of 'sex'"):
+            read(key=None, features=[], model=None, existing={"label": "note"})
+
+
+def test_a_record_with_words_for_its_numbers_is_no_header(read_text):
+    text = "x,y,sex\n" + "1,2,f\n" * 3 + "NA,NA,m\n"
+    assert len(read_text(text, key=None, missing_features="keep").keys) == 4
+
+
+def test_totals_are_found_though_a_sum_of_ages_falls_in_a_band(read_text):
+    text = "x,age,sex\n" + "2,50,f\n" * 9 + "18,450,\n"
+    with pytest.raises(InputError, match="totals"):
+        read_text(text, key=None, protected=["sex", "age"], recode={"age": {"bands": [40]}})
 
 
 def test_a_value_may_be_the_name_of_its_column(read_text):
