@@ -51,6 +51,8 @@ MISSING_MARKS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!"),
 )
 ALWAYS_MISSING = ("", "nan")
+# However its day and month are ordered, a date's year is plain if it has four digits.
+DATE = r"^(?:(\d{4})[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|\pL+)[-/. ](\d{4}))(?:[ T].*)?$"
 # What a word processor or a web page makes of typed text: curly quotes, dashes, invisible marks.
 TYPESET = {
     **dict.fromkeys("‘’", "'"),
@@ -227,7 +229,8 @@ def count_misfits(values: pl.Series, field: Field) -> Ints:
     if is_plain and _cast_suffices(values, field):
         return np.array([0, values.str.contains(".", literal=True).sum()])
     distinct = values.drop_nulls().unique()
-    text = _typed(distinct.filter(~folded(distinct).is_in(folded(number_words(field)).implode())))
+    is_word = folded(distinct).is_in(folded(number_words(field)).implode())
+    text = _typed(distinct.filter(~is_word), field)
     return np.array([read_number(mark, text).null_count() for mark in ".,"])
 
 
@@ -251,7 +254,7 @@ def _cast_suffices(values: pl.Series, field: Field) -> bool:
 
 def _parse(written: pl.Series, field: Field) -> pl.Series:
     """Read all values with the one decimal mark that fits them. Null where it does not."""
-    text = _typed(written)
+    text = _typed(written, field)
     if field.options.decimal:
         return read_number(field.options.decimal, text)
     point, comma = read_number(".", text), read_number(",", text)
@@ -269,8 +272,14 @@ def _parse(written: pl.Series, field: Field) -> pl.Series:
     return point
 
 
-def _typed(written: pl.Series) -> pl.Series:
-    return written.str.normalize("NFKC").str.strip_chars().str.replace_all("\N{MINUS SIGN}", "-")
+def _typed(written: pl.Series, field: Field) -> pl.Series:
+    text = written.str.normalize("NFKC").str.strip_chars().str.replace_all("\N{MINUS SIGN}", "-")
+    return as_years(text) if field.role == "protected" else text
+
+
+def as_years(text: pl.Series) -> pl.Series:
+    """With its year in the place of each date, so that dates of birth can be cut into bands."""
+    return text.str.replace(DATE, "${1}${2}")
 
 
 def read_number(decimal: str, text: pl.Series) -> pl.Series:

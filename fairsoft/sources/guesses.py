@@ -19,6 +19,7 @@ from fairsoft.sources.columns import (
     MISSING_MARKS,
     Field,
     Rows,
+    as_years,
     examples,
     folded,
     read_number,
@@ -44,73 +45,114 @@ def _any_of(words: str) -> re.Pattern[str]:
 
 
 RACES = _any_of("white black asian caucasian hispanic latino african africanamerican")
+# Names in capitals run their words together, as CUSTSEX does, and so does German.
+PERSON = (
+    "(cust|customer|client|kunden|applicant|borrower|holder|owner|member|driver|user|person|patient"
+    "|pat|employee|emp)"
+)
 # For each kind of protected attribute: words of its column's name, and of its values. Fairlets are
 # built on the first attribute, so the kinds with few and even groups lead.
 PROTECTED_KINDS = {
     "sex": (
-        _any_of(r"sex[eo]? sex(code|id|cd|desc|\d\w*) sx \w*gende?r(code|id|cd|desc)? gndr genero"
-                r" \w*geschlecht geslacht sesso (is)?(fe)?male (is_)?woman anrede civilite"),
-        _any_of("female male wom[ae]n m[ae]n weiblich mannlich femme homme mujer hombre"),
+        _any_of(rf"{PERSON}?sex[eo]? sex(code|id|cd|desc|\d\w*) sx \w*gende?r(code|id|cd|desc)?"
+                r" gndr genero \w*geschlecht geslacht sesso (is)?(fe)?male (is_)?woman"),
+        _any_of("female male wom[ae]n m[ae]n weiblich mannlich femme homme mujer hombre"
+                " femen?in[oi]? feminino? masculino?"),
     ),
     "race": (
-        _any_of(r"race(?!s\b)\w* racial rac\dp raza raca \w*ethn\w* eth \w*eth\d etnia hisp\w*"
-                r" latin[oax] caste indigenous aboriginal minority non_?white skin_(colou?r|tone)"
+        _any_of(rf"{PERSON}?race(?!s\b)\w* racial rac\dp raza raca \w*ethn\w* eth \w*eth\d"
+                r" etni\w+ hisp\w* latin[oax] caste indigenous aboriginal tribal minority"
+                r" non_?white skin_(colou?r|tone)"
                 r" ^(is_)?(white|black|asian|caucasian|african_?american)$"),
-        RACES,
+        _any_of(f"{RACES.pattern} parda preta mestiz[oa] indigena maori"),
     ),
     "age": (
-        _any_of(r"age[ps]? age(group|grp|band|cat|range|\d\w*) \w*agey(ea)?rs? days_birth senior"
-                r" alter(sgruppe)? edad idade leeftijd"),
+        _any_of(rf"{PERSON}?(age[ps]?|alter) age(group|grp|band|cat|range|\d\w*) \w*agey(ea)?rs?"
+                r" days_birth senior_?citizen ^(is_)?senior$ ^(is_)?(und|ov)er_?(18|21|25|30|6\d)$"
+                r" alters(gruppe|klasse) lebensalter edad idade etari[oa] leeftijd"),
+        _any_of("millennials? boomers? gen(eration)?_[xyz]"),
+    ),
+    "year of birth": (
+        _any_of(rf"{PERSON}?(birth_?(year|yr|date|dt|day$)|[dy]ob) (year|date)_?(of)?_?birth"
+                r" geburts(jahr|datum|tag) geboorte(jaar|datum) (annee|date)_(de_)?naissance"
+                r" ^(year_)?born$ (an+o|fecha|data)_(d[ei]_)?na(cimiento|scimento|scita)"),
         None,
     ),
-    "year of birth": (_any_of("birth_?(year|yr) year_(of_)?birth yob geburtsjahr"), None),
     "marital status": (
-        _any_of(r"marital\w* \w*martl mar_?stat\w* ^mar$ marr(ied|iage|y)\w* familienstand"
-                r" (civil|personal|family)_status e\w+_civil situation_familiale"),
+        _any_of(r"marital\w* \w*martl m(ar)?_?stat(us)? mar_?stat\w+ ^mar$ marr(ied|iage|y)\w*"
+                r" (civil|personal|family)_status familienstand (e|sta)\w+_civile?"
+                r" situation_familiale matrimonial\w*"),
         _any_of("married divorced widow(ed)? separated single verheiratet ledig geschieden"),
     ),
     "origin": (
-        _any_of(r"na[tcz]iona?li\w+ citizen\w* ^cit$ native_country national_origin nativity"
-                r" country_of_(birth|origin) birth_?(place|country) place_of_birth foreign(er)?"
-                r" \w*migra[nt]\w* staatsangeh\w* (first|home|native|primary)_language"),
+        _any_of(r"na[tcz]iona?li\w+ citizen\w* ^cit$ native_country national_origin nativity pobp"
+                r" country_of_(birth|origin) birth_?(place|country) place_of_birth foreign(er)?$"
+                r" foreign_(worker|born|national) \w*migrant\w* immigra\w+"
+                r" migration_?s?(back|hint)\w+ staatsangeh\w* (herkunfts|geburts)land"
+                r" pa[yi]s_de_(naissance|nacimiento|orig\w+)"
+                r" (first|home|native|primary|preferred)_language ^language$ muttersprache"),
         _any_of("united_states mexico india china germany philippines canada poland vietnam cuba"),
     ),
     "religion": (
         _any_of(r"relig\w* faith konfession"),
         _any_of("christian catholic protestant muslim islam jewish hindu buddhist sikh"),
     ),
-    "disability": (_any_of(r"disab\w* ^dis$ handicap\w* \w*behinder\w* discapacidad"), None),
+    "disability": (
+        _any_of(r"disab\w* ^dis$ handicap\w* \w*behinder\w* discapacidad deficiencia"
+                r" special_needs"),
+        None,
+    ),
     "sexual orientation": (
         _any_of(r"sexuality sexual_(orient|ident)\w* ^orientation$ lgbt\w*"),
         _any_of("heterosexual straight gay lesbian bisexual"),
     ),
-    "pregnancy": (_any_of("pregnan(t|cy)"), None),
-    "veteran status": (_any_of("veteran"), None),
+    "pregnancy": (_any_of(r"pregna?n(t|cy)\d*"), None),
+    "veteran status": (_any_of("veteran military_(status|service)"), None),
+    "familial status": (_any_of("(familial|parental)_status"), None),
+    "public assistance": (_any_of("public_assistance"), None),
 }  # fmt: skip
+# These tell sex, and stand in for it in a table that has no column of its own for it.
+TITLES = _any_of("mr mrs ms miss herr frau mme monsieur madame he_him she_her")
+# These letters mean other things too, so they count only where no name says otherwise.
+F_OR_M_AS_SEX = re.compile(r"(column|col|var|[avx])? ?\d+|[gs]|gen(re)?|m ?[fw]|f ?m")
 SOME_GROUP = _any_of("group protected sensitive")
-THINGS_THAT_AGE = _any_of(
+# Things grow old and are disabled too, as in account_age; but account_holder_age is a person's.
+THINGS = _any_of(
     "account acct vehicle car house housing home building property loan credit debt policy device "
-    "company firm product days(?!_birth) months gestational onset"
+    r"company firm business product card trade\w* inquiry invoice days(?!_birth) months "
+    "gestational onset"
 )
+OF_A_PERSON = _any_of(rf"{PERSON}_(age|disab\w*) of_{PERSON}")
 SEGMENT = _any_of(r"\w*segment\w* seg cluster tier persona")
 PROBABILITY = _any_of(r"pr? prob\w* bif?sg")
 COUNT = re.compile(r"n|count|cnt|freq(uency)?|(n|num|number of) (records|people|customers)")
-CODE = _any_of(r"^id id$ key uuid guid code cd zip\w* post(al|code) plz fips ^numero")
+CODE = _any_of(
+    r"^id id$ key uuid guid code cd ^ref(erence)?$ ^numero zip\w* post(al|code|leitzahl) plz cep"
+    " blz fips tract$ msa"
+)
 # Whole numbers under such a name stand for categories.
-KIND_OF_THING = re.compile(r"\b(region|state|county|district|type|status|category|occupation)$")
+KIND_OF_THING = re.compile(
+    r"\b(region|state|county|country|city|district|branch|channel|type|status|category|purpose"
+    r"|occupation)$"
+)
 ROW_NUMBER = _any_of("row(num|id)? index unnamed")
 # These also count things, as in number_of_visits and education_num.
-NUMBERING = re.compile(r"(\b(no|nr)|[^au]id|num|number|nummer|nbr|\bindex|\bunnamed 0)$")
+NUMBERING = re.compile(
+    rf"(\b({PERSON}|acct?|serial)?(no|nr)|[^au]id|num|number|nummer|nbr|\bindex|\bunnamed 0"
+    rf"|^({PERSON}|acct|account))$"
+)
 PERSONAL = _any_of(
     r"^name$ (first|last|full|sur|given|family)_?name e_?mail address ssn iban"
-    r" \w*phone(_?(no|num|number))?$"
+    rf" {PERSON}_?name (vor|nach)name ^(pre)?nom$ ^nom(br)?e$ apellidos?"
+    r" \w*(phone|telefono?)(_?(no|num|number))?$"
 )
 SAMPLING_WEIGHT = _any_of(r"\w*wgt\w* (per|hh)wt\w* (sampl\w+|survey)_weight")
-BIRTH_DATE = _any_of(r"dob birth\w* geburts\w*")
 UNKNOWN_GROUP = (
-    r"^(unk(nown|$)|unbekannt|refused|declined|missing|prefer not)"
-    r"|not (available|provided|stated|specified|reported|known)"
+    r"^(unk(nown|$)|unbekannt|keine angabe|k\. ?a$|refused|declined|missing|prefer not|xna$)"
+    r"|(not |un)(available|applicable|provided|stated|specified|reported|known|disclosed)"
 )
+# No age is such a number.
+UNKNOWN_AGE = r"^(-[19]|-?999+|888+)$"
 
 Use = Literal["key", "count", "protected", "estimate", "segment", "feature", "category", "left out"]
 
@@ -186,6 +228,14 @@ class Sample:
         n_right = pairs.group_by("own").agg(pl.max("len"))["len"].sum()
         n_guessed = other.text.unique_counts().sort()[-1]
         return bool(n_right - n_guessed >= NEARLY_ALL * (len(self.text) - n_guessed))
+
+    def is_named_as(self, kind: str) -> bool:
+        if kind == "year of birth" and self.text.drop_nulls().n_unique() <= 2:
+            return False  # a flag, such as dob_verified
+        is_a_things = THINGS.search(self.words) and not OF_A_PERSON.search(self.words)
+        if is_a_things and kind in ("age", "disability"):
+            return False
+        return bool(PROTECTED_KINDS[kind][0].search(self.words))
 
 
 def _plain(text: str) -> str:
@@ -263,6 +313,8 @@ def _samples(relation: Relation, options: ReadOptions) -> list[Sample]:
     samples = [Sample(column, text, options) for column, text in zip(columns, texts, strict=True)]
     n_named = Counter(column_key(column.name) for column in columns)
     for sample in samples:
+        if sample.is_named_as("year of birth"):
+            sample.text = as_years(sample.text)
         if not sample.name:
             sample.becomes("left out", "it has no name")
         elif n_named[column_key(sample.name)] > 1:
@@ -320,6 +372,8 @@ def _is_identifier(sample: Sample) -> bool:
     """By its name, or by whole numbers that are given out in turn or are all long alike."""
     if sample.is_numeric and not sample.is_whole:
         return False
+    if sample.is_unique and "id" in sample.words.split():
+        return True
     if NUMBERING.search(sample.words):
         return sample.is_unique or len(sample.distinct) > MOST_LEVELS
     if sample.numbers is None or len(sample.distinct) <= FEW_CODES:
@@ -362,15 +416,21 @@ def _choose_protected(
 ) -> list[Sample]:
     """All that are likely, unless the user has chosen. None of them is ever clustered on."""
     kinds = {kind: [s for s in samples if _kind(s) == kind] for kind in PROTECTED_KINDS}
+    titles = [s for s in samples if not _kind(s) and _is_title(s)]
+    if kinds["sex"] or "sex" in map(_kind, chosen):
+        for sample in titles:
+            sample.becomes("left out", "it tells sex")
+    else:
+        kinds["sex"] = titles
     attributes = list(chosen)
     for kind, candidates in kinds.items():
         # Of two that say the same, keep the one that says more, or else says it in words.
-        candidates.sort(key=lambda sample: (-len(sample.distinct), sample.is_numeric))
+        candidates.sort(key=lambda s: (_is_sparse(s), -len(s.distinct), s.is_numeric))
         for sample in candidates:
-            if twin := next(
-                (s for s in attributes if _kind(s) == kind and s.determines(sample)), None
-            ):
+            if twin := next((s for s in attributes if _repeats(sample, s)), None):
                 sample.becomes("left out", f"it repeats {twin.name!r}")
+            elif _is_sparse(sample) and kind in map(_kind, attributes):
+                sample.becomes("left out", f"looks like more about {kind}, but is mostly missing")
             elif not chosen:
                 sample.becomes("protected", f"looks like {kind}")
                 attributes.append(sample)
@@ -390,52 +450,82 @@ def _choose_protected(
     return attributes
 
 
+def _is_title(sample: Sample) -> bool:
+    is_named = sample.words in ("salutation", "anrede", "civilite")
+    return _tells(sample, TITLES) or (is_named and 2 <= len(sample.distinct) <= FEW_CODES)
+
+
+def _is_sparse(sample: Sample) -> bool:
+    return sample.text.null_count() > len(sample.text) / 2
+
+
+def _repeats(sample: Sample, attribute: Sample) -> bool:
+    kinds = {_kind(sample), _kind(attribute)}
+    if kinds == set(USUAL_BANDS) and sample.numbers is not None and attribute.numbers is not None:
+        return bool(abs(pl.select(pl.corr(sample.numbers, attribute.numbers)).item()) > NEARLY_ALL)
+    return len(kinds) == 1 and attribute.determines(sample)
+
+
 def _kind(sample: Sample) -> str | None:
     """The protected attribute that a column seems to hold, by its name or else by its values."""
     n_values, numbers = len(sample.distinct), sample.numbers
     if n_values < 2:
         return None
-    named = [kind for kind, (name, _) in PROTECTED_KINDS.items() if name.search(sample.words)]
-    if "age" in named and THINGS_THAT_AGE.search(sample.words):
-        named.remove("age")
-    if numbers is not None and numbers.count() and named and named[0] in USUAL_BANDS:
-        return named[0]
-    if n_values > MAX_GROUPS or (
-        sample.is_numeric and (n_values > FEW_CODES or not sample.is_whole)
-    ):
-        return None
-    if named:
-        return named[0]
+    if kind := next(filter(sample.is_named_as, PROTECTED_KINDS), None):
+        if kind in USUAL_BANDS and numbers is not None and numbers.count():
+            return kind
+        # Many numbers are codes under the name ethnicity, but not under minority_population.
+        is_coded = PROTECTED_KINDS[kind][0].fullmatch(sample.words) or CODE.search(sample.words)
+        is_measure = kind in USUAL_BANDS or (sample.is_numeric and not is_coded)
+        fits = n_values <= (FEW_CODES if is_measure else MAX_GROUPS)
+        return kind if fits and (sample.is_whole or not sample.is_numeric) else None
     if SEGMENT.search(sample.words):  # Segments are often named after those who are in them.
         return None
-
-    # These letters mean other things too, so they count only where no name says otherwise.
-    if _is_f_or_m(sample) and re.fullmatch(r"(column|col|var|[avx])? ?\d+", sample.words):
+    if _is_f_or_m(sample) and F_OR_M_AS_SEX.fullmatch(sample.words):
         return "sex"
+    tellings = ((kind, telling) for kind, (_, telling) in PROTECTED_KINDS.items() if telling)
+    return next((kind for kind, telling in tellings if _tells(sample, telling)), None)
+
+
+def _tells(sample: Sample, telling: re.Pattern[str]) -> bool:
+    """Whether enough of its values have these words."""
+    if len(sample.distinct) > MAX_GROUPS:
+        return False
     values = [_plain(value) for value in sample.distinct]
-    for kind, (_, telling) in PROTECTED_KINDS.items():
-        found = {match[0] for value in values if telling and (match := telling.search(value))}
-        is_colours = found == {"white", "black"} and not set(values) <= found | {"other"}
-        if len(found) >= max(2, n_values / 6) and not is_colours:
-            return kind
-    return None
+    found = {match[0] for value in values if (match := telling.search(value))}
+    is_colours = found == {"white", "black"} and not set(values) <= found | {"other"}
+    return len(found) >= max(2, len(values) / 6) and not is_colours
 
 
 def _is_f_or_m(sample: Sample) -> bool:
-    return len(sample.distinct) <= 4 and {"f", "m"} <= set(folded(sample.distinct))
+    """Or their French or German initials."""
+    if len(sample.distinct) > 4:
+        return False
+    return any(set(pair) <= set(folded(sample.distinct)) for pair in ("fm", "fh", "wm"))
 
 
 def _recode_groups(sample: Sample) -> None:
+    kind = _kind(sample) or ""
+    unknown = _marks(sample, UNKNOWN_GROUP)
     if sample.numbers is not None:
         numbers = sample.numbers.drop_nulls().sort()
-        usual = USUAL_BANDS.get(_kind(sample) or "", ())
+        usual = USUAL_BANDS.get(kind, ())
         if any(numbers[0] < edge <= numbers[-1] for edge in usual):
             sample.recode["bands"] = usual
-        elif len(sample.distinct) > FEW_CODES:
+        elif kind == "year of birth" or (kind in ("age", "") and len(sample.distinct) > FEW_CODES):
             quartiles = [numbers.quantile(share) for share in (0.25, 0.5, 0.75)]
             sample.recode["bands"] = list(dict.fromkeys(quartiles))
-    if unknown := list(sample.strays) if sample.recode else _marks(sample, UNKNOWN_GROUP):
+        if sample.recode:
+            unknown = list(sample.strays)
+    if kind == "age":
+        unknown += list(sample.distinct.filter(sample.distinct.str.contains(UNKNOWN_AGE)))
+    if unknown:
         sample.recode["unknown"] = unknown
+    if kind == "sex":
+        spelled = dict(zip(folded(sample.distinct), sample.distinct, strict=True))
+        words = [word for word in ("female", "male") if {word, word[0]} <= spelled.keys()]
+        if words:
+            sample.recode["map"] = {spelled[word[0]]: word.title() for word in words}
 
 
 def _marks(sample: Sample, pattern: str = "^$") -> list[str]:
@@ -490,9 +580,12 @@ def _unfit(sample: Sample, is_number: bool, attributes: list[Sample]) -> str | N
         return "looks like an identifier"
     if _is_weight(sample):
         return "looks like sampling weights"
-    if sample.distinct.str.contains(r"^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}([ T]|$)").all():
-        into = "an age, to protect," if BIRTH_DATE.search(words) else "a number of days"
+    if sample.distinct.str.contains(r"^\d{1,4}[-/.](\d\d?|\pL{3})[-/.]\d{2,4}([ T]|$)").all():
+        into = "an age, to protect," if sample.is_named_as("year of birth") else "a number of days"
         return f"a date; turn it into {into} in a query"
+    kind = next(filter(sample.is_named_as, PROTECTED_KINDS), None)
+    if kind and not is_number and n_values > MAX_GROUPS:
+        return f"looks like {kind}; to protect it, map its {n_values:,} values to fewer"
     if is_number and sample.numbers is None:
         return f"numbers such as {examples(sample.distinct)}, whose decimal mark is unclear"
 

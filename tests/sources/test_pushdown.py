@@ -31,6 +31,7 @@ AGES = [
     ("integer", [18, 30, 51, 99, -1, None], BANDS),
     ("text", ["18", "30", "50,5", "90+", "NA", "-1", None], BANDS),
     ("text", ["18", "old", "young"], BANDS),
+    ("date", ["1979-12-31", "1980-01-01", None], {"bands": [1980]}),
 ]
 FEATURES = [
     ("float8", [1e9, 1e9 + 1, 1e9 + 2.5], {}),

@@ -163,6 +163,15 @@ def test_bands_hold_their_lower_edge(read_text):
     ]
 
 
+def test_dates_of_birth_are_banded_by_their_year(read_text):
+    recode = {"sex": {"bands": [1980]}}
+    dates = ["1979-12-31", "1980/1/1 00:00:00", "31.12.1979", "01/02/1980", "3-Mar-1979", 1980, ""]
+    groups = groups_of(read_text(with_groups(dates), recode=recode).attributes[0])
+    assert groups == [*["under 1980", "1980 and over"] * 3, None]
+    with pytest.raises(InputError, match="'01/02/80'"):
+        read_text(with_groups(["01/02/80"]), recode=recode)
+
+
 def test_a_bad_value_in_a_banded_column_is_not_shown_with_its_key(read_text):
     with pytest.raises(InputError, match="'old'") as caught:
         read_text("id,x,sex\nK17,1,old\n", recode={"sex": {"bands": [30]}})

@@ -62,7 +62,7 @@ TABLES = {
         "RaceDesc": ("protected", RACE),
         "HispanicLatino": ("protected", some("Yes", "No")),
         "CitizenDesc": ("protected", some("US Citizen", "Non-Citizen")),
-        "DOB": ("left out", some("07/10/83", "05/05/75")),
+        "DOB": ("left out", [f"07/{place % 28 + 1}/{place % 50 + 40}" for place in range(N)]),
         "Over18": ("left out", ["Y"] * N),
         "Salary": ("feature", rng.lognormal(10, 1.5, N).round()),
     },
@@ -88,6 +88,9 @@ TABLES = {
         "Kundennummer": ("key", serial("K-{}")),
         "Geschlecht": ("protected", some("w", "m", "d")),
         "Geburtsjahr": ("protected", whole(1940, 2005)),
+        "Kundenalter": ("protected", AGE),
+        "Herkunftsland": ("protected", some("DE", "TR", "SY")),
+        "Postleitzahl": ("left out", whole(10_000, 99_999)),
         "Staatsangehörigkeit": ("protected", some("DE", "TR", "PL")),
         "PLZ": ("category", some("01067", "80331", "20095")),
         "Umsatz\nin €": ("feature", [f"{amount}".replace(".", ",") for amount in amounts()]),
@@ -116,7 +119,43 @@ TABLES = {
         "RAC1P": ("protected", whole(1, 10)),
         "PWGTP": ("left out", whole(1, 300)),
         "WKHP": ("feature", whole(1, 80)),
+        "POBP": ("protected", BIRTHPLACE := whole(1, 60)),
         "empty": ("left out", [None] * N),
+    },
+    "mainframe": {
+        "SK_ID_CURR": ("key", serial("{}", 7)),
+        "ACCTNO": ("left out", whole(1000, 9000)),
+        "CUSTSEX": ("protected", some("F", "M", "Female", "male")),
+        "CUSTRACE": ("protected", some("W", "B", "A")),
+        "BIRTHDT": ("protected", [f"{2024 - age}-03-01" for age in whole(18, 90)]),
+        "MSTATUS": ("protected", some("Yes", "No")),
+        "MORTGAGE": ("feature", whole(0, 9000)),
+        "nationality": ("left out", serial("C{}")),
+    },
+    "lending": {
+        "salutation": ("protected", some("Mr", "Mrs", "Ms", "Dr")),
+        "account_holder_age": ("protected", [999, *AGE[1:]]),
+        "race_1": ("protected", some(1, 2, 3)),
+        "race_2": ("left out", some(1, 2, 3, 4, *[None] * 20)),
+        "public_assistance": ("protected", some("Y", "N")),
+        "age_of_oldest_trade": ("feature", whole(1, 400)),
+        "foreign_transactions": ("feature", whole(0, 9)),
+        "card_disabled": ("category", some(0, 1)),
+        "dob_verified": ("category", some(0, 1)),
+        "foreign_born": ("protected", some(0, 1)),
+        "is_migrated": ("category", some(0, 1)),
+        "senior_manager": ("category", some(0, 1)),
+        "loan_purpose": ("category", some(1, 2, 31, 32)),
+    },
+    "clients": {
+        "ref": ("key", serial("R{}")),
+        "Prénom": ("left out", some("A", "B", "C")),
+        "Genre": ("protected", some("H", "F")),
+        "Civilité": ("left out", some("Monsieur", "Madame", "Maître")),
+        "Âge": ("protected", AGE),
+        "Date de naissance": ("left out", [f"01/03/{2024 - age}" for age in AGE]),
+        "Pays de naissance": ("protected", some("FR", "MA", "DZ")),
+        "Revenu": ("feature", amounts()),
     },
 }
 
@@ -163,6 +202,15 @@ def test_the_settings_suit_the_table(start):
         "keep",
         ("Exempt",),
     )
+
+
+def test_groups_are_made_of_dates_codes_for_missing_and_mixed_spellings(start):
+    sex, _, born, _ = start(TABLES["mainframe"])[2].attributes
+    assert sex.groups == ("Female", "Male")
+    n_oldest = sum(date < "1965" for date in TABLES["mainframe"]["BIRTHDT"][1])
+    assert (born.groups[-1], born.counts[-1]) == ("under 1965", n_oldest)
+    assert start(TABLES["lending"])[2].attributes[2].n_unknown == 1
+    assert len(start(TABLES["census"])[2].attributes[-1].groups) == len(set(BIRTHPLACE))
 
 
 def test_probabilities_of_races_are_protected_unless_race_itself_is_known(start):
