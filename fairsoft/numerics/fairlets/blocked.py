@@ -1,7 +1,8 @@
 """Fairlets for large tables: solve small blocks exactly, then regroup them and solve again.
 
 Blocks after the first pass are made of whole fairlets. So each is feasible, and no pass can
-raise the cost.
+lengthen the edges. But shorter edges need not bring records nearer to their centres, which is the
+cost of Eq. 19. In the later passes, a block keeps its old fairlets unless that cost falls.
 """
 
 import logging
@@ -11,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairsoft.numerics.blocks import Bools, Floats, Ints, map_chunks
+from fairsoft.numerics.fairlets.distance import paired_distances
 from fairsoft.numerics.fairlets.exact import exact_edges, fill_hubs
 from fairsoft.numerics.fairlets.rough import RoughMetric, rough_distances
 from fairsoft.numerics.kernels import inlined, kernel, rough_kernel
@@ -24,6 +26,8 @@ MOST_BLOCK_FAIRLETS, LEAST_BLOCK_FAIRLETS = 32, 4
 BLOCK_EFFORT = 8_192
 REACH = 1e-2, 1e7  # deviations; only the Euclidean metric of unscaled numbers leaves this range
 BLOCKS_PER_TASK = 128
+# This share of the passes goes by the edges alone, which is faster.
+PLAIN_PASSES = 1 / 3
 PROGRESS_RECORDS = 200_000
 
 
@@ -58,9 +62,16 @@ def blocked_hubs(
     # In this order, records that meet in a block are mostly near in memory too.
     places, side, hubs = places[order], side[order], np.empty(len(points), dtype=np.int32)
 
+    costs: Floats | None = None  # of each record, once the plain passes are over
+
     def solve(records: Ints, starts: Ints) -> None:
         def solve_some(some: slice) -> None:
-            _solve(rough, places, side, size, records, starts[some.start : some.stop + 1], hubs)
+            own_starts = starts[some.start : some.stop + 1]
+            own = records[own_starts[0] : own_starts[-1]]
+            before = hubs[own]
+            _solve(rough, places, side, size, records, own_starts, hubs)
+            if costs is not None:
+                _keep_cheaper(metric, points, hubs, costs, own, before, np.diff(own_starts))
 
         map_chunks(solve_some, len(starts) - 1, BLOCKS_PER_TASK)
 
@@ -68,10 +79,33 @@ def blocked_hubs(
     for done in range(passes):
         if len(points) >= PROGRESS_RECORDS:
             log.info("Improving fairlets: pass %d of %d", done + 1, passes)
+        if done == int(PLAIN_PASSES * passes):
+            points = points[order]
+            costs = _from_centres(metric, points, numbered(hubs))
         solve(*_regrouped(places, hubs, width, rng.random(2 * len(points), dtype=np.float32)))
     result = np.empty(len(points), dtype=np.int64)
     result[order] = order[hubs]
     return result
+
+
+def _keep_cheaper(
+    metric: Mixture, points: Floats, hubs: Ints, costs: Floats, own: Ints, before: Ints, sizes: Ints
+) -> None:
+    """Give the hubs from `before` back to those blocks of `own` records that now cost more."""
+    after = hubs[own]
+    has_moved = after != before
+    is_new = np.isin(after, np.r_[after[has_moved], before[has_moved]], kind="table")
+    new, blocks = own[is_new], np.arange(len(sizes)).repeat(sizes)[is_new]
+    found = _from_centres(metric, points[new], np.unique(after[is_new], return_inverse=True)[1])
+    is_dearer = (np.bincount(blocks, found - costs[new]) > 0)[blocks]
+    hubs[new] = np.where(is_dearer, before[is_new], after[is_new])
+    costs[new] = np.where(is_dearer, costs[new], found)
+
+
+def _from_centres(metric: Mixture, points: Floats, fairlets: Ints) -> Floats:
+    """Each point's term of Eq. 19."""
+    sums = np.column_stack([np.bincount(fairlets, column) for column in points.T])
+    return paired_distances(metric, points, (sums / np.bincount(fairlets)[:, None])[fairlets])
 
 
 @kernel

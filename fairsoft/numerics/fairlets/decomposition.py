@@ -9,9 +9,14 @@ from scipy.sparse import csr_array
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_FAIRLET_SIZE, MAX_SOLVER_RECORDS
-from fairsoft.numerics.blocks import Blocks, Bools, Floats, Ints, map_chunks, sum_chunks
+from fairsoft.numerics.blocks import Blocks, Bools, Floats, Ints, sum_chunks
 from fairsoft.numerics.fairlets.blocked import blocked_hubs, numbered
-from fairsoft.numerics.fairlets.distance import CHUNK_POINTS, paired_paths, parallel_distance_matrix
+from fairsoft.numerics.fairlets.distance import (
+    CHUNK_POINTS,
+    paired_distances,
+    paired_paths,
+    parallel_distance_matrix,
+)
 from fairsoft.numerics.fairlets.exact import exact_edges, flow_edges, solve_stars
 from fairsoft.numerics.fairlets.tree import tree_hubs
 from fairsoft.numerics.groups import Attribute
@@ -115,7 +120,7 @@ def decompose(
     centres = _means(records, ids)
     if settings.fairlets == "tree":
         centres = np.where(np.isnan(centres), np.nan, fairlet_medoids(metric, points, ids))
-    cost = records.weights @ _distances(blind, points, blind.completed(centres)[ids])
+    cost = records.weights @ paired_distances(blind, points, blind.completed(centres)[ids])
     return Fairlets.of(records, ids, centres), float(cost)
 
 
@@ -153,7 +158,7 @@ def fairlet_medoids(metric: Mixture, points: Floats, fairlets: Ints) -> Floats:
     totals = np.zeros(len(points))
     for step in range(1, sizes.max()):
         rows = np.flatnonzero(fairlets[step:] == fairlets[:-step])
-        distances = _distances(metric, points[rows], points[rows + step])
+        distances = paired_distances(metric, points[rows], points[rows + step])
         totals[rows] += distances
         totals[rows + step] += distances
     central: Ints = np.lexsort((totals, fairlets))[starts]
@@ -170,10 +175,3 @@ def fairlet_log_likelihood(mixture: Mixture, points: Floats, centres: Floats) ->
 
     (total,) = sum_chunks(visit, len(points), CHUNK_POINTS)
     return float(total - points.size * math.log(2 * math.pi)) / 2
-
-
-def _distances(metric: Mixture, first: Floats, second: Floats) -> Floats:
-    def visit(rows: slice) -> Floats:
-        return np.sqrt(paired_paths(metric, first[rows], second[rows])[0])
-
-    return np.concatenate(map_chunks(visit, len(first), CHUNK_POINTS))

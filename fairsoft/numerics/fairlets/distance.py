@@ -148,3 +148,12 @@ def _path_weights(log_shares: Floats, starts: Floats, ends: Floats, lengths: Flo
         for j in range(n_paths):
             weights[k, j] /= total[j]
     return weights
+
+
+def paired_distances(metric: Mixture, first: Floats, second: Floats) -> Floats:
+    """From row i to row i."""
+
+    def visit(rows: slice) -> Floats:
+        return np.sqrt(paired_paths(metric, first[rows], second[rows])[0])
+
+    return np.concatenate(map_chunks(visit, len(first), CHUNK_POINTS))
