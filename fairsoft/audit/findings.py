@@ -15,7 +15,7 @@ from fairsoft.audit import drift, history
 from fairsoft.audit.history import ABSENT, Past, Previous
 from fairsoft.audit.reasons import Reason, basis_notes, explain, verdict_of
 from fairsoft.audit.verdicts import Judgement, Verdict, judge
-from fairsoft.audit.wholeness import find_doubts
+from fairsoft.audit.wholeness import find_doubts, find_dropped
 from fairsoft.config import Audit
 from fairsoft.errors import FairsoftError
 from fairsoft.numerics.blocks import Blocks, Floats, Ints
@@ -214,7 +214,12 @@ def _watched(
     for old, new in renames.items():
         message = f'Segment "{old}" is taken to have been renamed "{new}", and keeps its history.'
         reasons.append(Reason(None, "input", message))
-    doubts = find_doubts(audit, model, as_of, findings.clusters, cells, nights, past.replaced)
+    if replaced := past.replaced:
+        own = history.find_lineages(replaced, tally.clusters, {}, as_of)
+        replaced = history.in_tonights_names(replaced, tally, own)
+    doubts = find_doubts(audit, model, as_of, findings.clusters, cells, nights, replaced)
+    if findings.fit and findings.records and findings.records.n_dropped:
+        doubts += find_dropped(audit, findings.records.census().tally, tally)
     return replace(findings, lineages=lineages, falls=falls, reasons=[*doubts, *reasons])
 
 

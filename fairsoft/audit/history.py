@@ -67,7 +67,7 @@ class Past:
 
     baseline: Baseline | None = None  # None on the first night
     changes: str | None = None  # of settings and versions, since the baseline
-    replaced: pl.DataFrame | None = None  # the cells of this date's runs with the same settings
+    replaced: Nights | None = None  # a run of this date and these settings, whose verdict is fail
 
 
 def read_past(
@@ -82,9 +82,10 @@ def read_past(
     The previous labels are matched to `records`, unless their input lacks a `required_hash`.
     """
     with reading(config.warehouse, config.lock_wait) as connection:
-        replaced = history.read_replaced(connection, run["audit"], run["as_of"])
-        alike = [c for c in replaced["config"].unique() if not changes(run | {"config": c}, run)]
-        replaced = replaced.filter(pl.col("config").is_in(alike))
+        fails = history.read_fails(connection, run["audit"], run["as_of"])
+        replaced = None
+        if alike := [fail["run_id"] for fail in fails if not changes(run | fail, run)]:
+            replaced = history.read_as_night(connection, run["audit"], audited, alike[0])
         nights = history.read_nights(connection, run["audit"], audited, before=run["as_of"])
         if nights is None:
             return Past(replaced=replaced)

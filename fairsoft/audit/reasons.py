@@ -115,7 +115,9 @@ def basis_notes(judgements: Sequence[Judgement], audit: Audit, as_of: date) -> I
                 "can itself be a proxy for a group. Without strata"
             )
         elif audit.weight:
-            basis = f"Records are weighted by {audit.weight}. By {name} and without the weights"
+            basis = (
+                f"Records are weighted by {audit.weight}. By {name}, with 1 for each weight above 0"
+            )
         else:
             continue
         if not math.isnan(raw := least(cells, "raw_impact_ratio")[0]):

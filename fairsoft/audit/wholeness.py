@@ -19,6 +19,7 @@ from fairsoft.audit.verdicts import CELL, IS_JUDGED, Verdict
 from fairsoft.config import Audit
 from fairsoft.models import MODELS
 from fairsoft.numerics.groups import CROSS
+from fairsoft.numerics.tally import Tally
 from fairsoft.text import counted, listed, percent
 from fairsoft.warehouse.history import Nights
 
@@ -29,6 +30,8 @@ LASTING_NIGHTS = 4
 RISK = 0.002
 # Segments may well grow and shrink. By this factor, one has as good as come or gone.
 AS_GOOD_AS_GONE = 10
+# Missing records can pass for a mended fail, so then a group gets this much of `max_row_change`.
+AFTER_A_FAIL = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -80,19 +83,20 @@ def find_doubts(
     clusters: pl.DataFrame,
     cells: pl.DataFrame,
     nights: Nights | None,
-    replaced: pl.DataFrame | None,
+    replaced: Nights | None,
 ) -> list[Reason]:
-    """`clusters` and `cells` are the audited model's rows tonight, and `nights` use their names."""
+    """`clusters` and `cells` are the audited model's rows tonight, and `nights` use their names.
+
+    So does a fail that tonight's run has `replaced`. No partial load may put a pass in its place.
+    """
     parts = {CROSS.join(names): names for names in audit.intersections}
     run = {"as_of": as_of, "was_doubted": False, "attributes": [*audit.protected, *parts]}
     has_segments = MODELS[model].unit == "segment"
-    limit = audit.thresholds.max_row_change
+    limit, known = audit.thresholds.max_row_change, nights or replaced
 
     def in_amounts(amount: str) -> list[Night]:
-        return [
-            Night.of(run, clusters, cells, amount),
-            *(_recent(nights, amount) if nights else ()),
-        ]
+        usual = _recent(known, amount) if known else ()
+        return [Night.of(run, clusters, cells, amount), *usual]
 
     tonight, *recent = in_amounts("n_records")
     weighted = in_amounts("mass") if audit.weight else []
@@ -106,20 +110,51 @@ def find_doubts(
         return [replace(each, message=f"By weight: {each.message}") for each in by_weight]
 
     doubts = list(_out_of_sight(model, cells, _lately_judged(cells, nights))) if nights else []
-    if not doubts and replaced is not None:
-        # Else a rerun on a partial load could put a pass in the place of a fail.
-        doubts += _out_of_sight(model, cells, replaced.filter(IS_JUDGED))
+    if replaced and not doubts:
+        doubts += _out_of_sight(model, cells, replaced.cells, replaced.runs["run_id"].item())
     doubts += _rows(tonight, recent, limit)
+    mended = {part for name in _mended(cells, nights, replaced) for part in parts.get(name, [name])}
     unknowns = {attribute: unknown(attribute) for attribute in audit.protected}
     for attribute, found in unknowns.items():
         having = [night for night in recent if attribute in night.groups]
-        doubts += [*_groups(attribute, tonight, having, limit), *found]
+        allowed = limit * (AFTER_A_FAIL if attribute in mended else 1)
+        doubts += [*_groups(attribute, tonight, having, allowed), *found]
     for intersection, names in parts.items():
         # It lacks all that any of its parts lacks.
         doubts += [] if any(unknowns[name] for name in names) else unknown(intersection)
     if has_segments:
         doubts += _segments(tonight, recent)
     return doubts
+
+
+def find_dropped(audit: Audit, whole: Tally, fitted: Tally) -> Iterator[Reason]:
+    """Groups that a verdict on the `fitted` records says too little of."""
+    limit = audit.thresholds.max_unknown
+    for every, own in zip(whole.attributes, fitted.attributes, strict=True):
+        kept = Counter(dict(zip(own.groups, own.sizes, strict=True)))
+        shares = [
+            f'"{group}" ({size - kept[group]:,} of {size:,})'
+            for group, size in zip(every.groups, every.sizes, strict=True)
+            if size >= audit.min_group_size and size - kept[group] > limit * size
+        ]
+        if shares:
+            message = (
+                f"By {every.attribute}, more than the {limit:.0%} that max_unknown allows lack a "
+                f'feature, and are not judged: {listed(shares)}. Set missing_features = "keep".'
+            )
+            yield Reason(Verdict.WARN, "input", message, every.attribute)
+
+
+def _mended(cells: pl.DataFrame, *earlier: Nights | None) -> set[str]:
+    """The attributes that failed lately, and do not tonight."""
+    failed: set[str] = set()
+    for nights in filter(None, earlier):
+        failed.update(nights.cells.filter(_is_recent(nights), verdict="fail")["attribute"])
+    return failed - set(cells.filter(verdict="fail")["attribute"])
+
+
+def _is_recent(nights: Nights) -> pl.Expr:
+    return pl.col("as_of").is_in(nights.runs["as_of"].head(LASTING_NIGHTS).to_list())
 
 
 def _recent(nights: Nights, amount: str) -> Iterator[Night]:
@@ -254,20 +289,20 @@ def _unknown(
 
 
 def _lately_judged(cells: pl.DataFrame, nights: Nights) -> pl.DataFrame:
-    is_recent = pl.col("as_of").is_in(nights.runs["as_of"].head(LASTING_NIGHTS).to_list())
     # Nights on which an attribute could not be judged at all are no proof that a change has lasted.
     was_last_seen = pl.col("as_of").rank("dense", descending=True).over("attribute")
     is_back = pl.col("attribute").is_in(cells.filter(IS_JUDGED)["attribute"].implode())
     judged = nights.cells.filter(IS_JUDGED)
-    return judged.filter(is_recent | (is_back & (was_last_seen <= LASTING_NIGHTS)))
+    return judged.filter(_is_recent(nights) | (is_back & (was_last_seen <= LASTING_NIGHTS)))
 
 
-def _out_of_sight(model: str, cells: pl.DataFrame, earlier: pl.DataFrame) -> Iterator[Reason]:
+def _out_of_sight(
+    model: str, cells: pl.DataFrame, earlier: pl.DataFrame, run_id: str | None = None
+) -> Iterator[Reason]:
     """The `earlier` cells that failed when they were last judged, and cannot be judged tonight."""
-    keys = [pl.col(name).str.to_lowercase() for name in CELL]
-    last = earlier.filter(pl.struct(keys).is_first_distinct())
+    last = earlier.unique(CELL, keep="first", maintain_order=True)
     lost = last.filter(verdict=Verdict.FAIL.value).join(
-        cells.filter(IS_JUDGED), on=keys, how="anti", maintain_order="left"
+        cells.filter(IS_JUDGED), on=CELL, how="anti", maintain_order="left"
     )
     for (attribute,), rows in lost.group_by("attribute", maintain_order=True):
         named = [
@@ -275,8 +310,8 @@ def _out_of_sight(model: str, cells: pl.DataFrame, earlier: pl.DataFrame) -> Ite
             for cell in rows.iter_rows(named=True)
         ]
         remedy = ", or the settings leave them out"
-        if "run_id" in rows.columns:
-            remedy = f". If run {rows['run_id'][0]} was the mistaken one, void it and run again"
+        if run_id:
+            remedy = f". If run {run_id} was the mistaken one, void it and run again"
         message = (
             f"What failed by {attribute} on {rows['as_of'][0]} can no longer be judged: "
             f"{listed(named)}. Records are missing or too few{remedy}."

@@ -48,13 +48,12 @@ NIGHTLY_CELLS = """
     where model = $4
     order by nights.as_of desc, attribute, balance_high, cluster, group_name
 """
-REPLACED_CELLS = """
-    select run_id, config, as_of, attribute, cluster_name, group_name, cells.verdict
-    from fairsoft.runs
-    join fairsoft.cluster_metrics as cells using (run_id)
-    where audit = $1 and as_of = $2 and model = audited_model and not is_trial and void_note is null
-    order by started_at desc, attribute, balance_high, cluster, group_name
+FAILS = """
+    select run_id, config from fairsoft.runs
+    where audit = $1 and as_of = $2 and verdict = 'fail' and not is_trial and void_note is null
+    order by n_rows desc, started_at desc
 """
+ONE_RUN = "select run_id, as_of from fairsoft.runs where audit = $1 and run_id = $2 limit $3"
 
 
 @dataclass(frozen=True)
@@ -101,20 +100,25 @@ class Nights:
 
 def read_nights(connection: Connection, audit: str, model: str, before: date) -> Nights | None:
     """None if there is no earlier date."""
+    return _nights(connection, NIGHTS, [audit, before, MOST_NIGHTS], model)
 
+
+def read_as_night(connection: Connection, audit: str, model: str, run_id: str) -> Nights | None:
+    """One run, whether it counts or not. Its row of `runs` has no verdict."""
+    return _nights(connection, ONE_RUN, [audit, run_id, 1], model)
+
+
+def read_fails(connection: Connection, audit: str, as_of: date) -> list[dict[str, Any]]:
+    """The `run_id` and `config` of a date's runs that failed, the one of most records first."""
+    return connection.query(FAILS, [audit, as_of]).to_dicts()
+
+
+def _nights(connection: Connection, nights: str, terms: list[object], model: str) -> Nights | None:
     def read(select: str) -> pl.DataFrame:
-        sql = f"with nights as ({NIGHTS}) {select}"
-        return connection.query(sql, [audit, before, MOST_NIGHTS, model])
+        return connection.query(f"with nights as ({nights}) {select}", [*terms, model])
 
-    runs = connection.query(
-        f"with nights as ({NIGHTS}) {NIGHTLY_RUNS}", [audit, before, MOST_NIGHTS]
-    )
+    runs = connection.query(f"with nights as ({nights}) {NIGHTLY_RUNS}", terms)
     return None if runs.is_empty() else Nights(runs, read(NIGHTLY_CLUSTERS), read(NIGHTLY_CELLS))
-
-
-def read_replaced(connection: Connection, audit: str, as_of: date) -> pl.DataFrame:
-    """The audited cells of the runs that a run for this date would replace, the latest first."""
-    return connection.query(REPLACED_CELLS, [audit, as_of])
 
 
 def read_labels(connection: Connection, run_id: str, model: str) -> Batches:

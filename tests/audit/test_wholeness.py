@@ -55,6 +55,35 @@ def test_no_rerun_without_the_failing_group_replaces_a_fail_until_that_is_void(s
     assert site.run(day, store_records=False).verdict == ("warn" if earlier else "pass")
 
 
+def test_a_rerun_of_the_first_date_on_a_part_of_the_records_is_no_pass(site):
+    nights(site, C_FAILS)
+    site.load(counted(scaled(WITH_C, 0.5)))
+    outcome = site.run(1, store_records=False)
+    assert outcome.verdict == "warn"
+    assert "1,100 records, against 2,200" in outcome.data_alerts[0]
+
+
+@pytest.mark.parametrize(
+    ("missing", "words"),
+    [({("A", "t"): 900}, '"A" has 1,400 records'), ({("B", "s"): 500}, '"B" has 2,000 records')],
+    ids=["of the failing group", "of its comparator"],
+)
+def test_a_fail_that_ends_because_records_are_missing_is_no_pass(site, missing, words):
+    fails = {("A", "s"): 500, ("A", "t"): 1400, ("B", "s"): 1000, ("B", "t"): 1500}
+    outcomes = nights(site, fails, *[fails | missing] * 5)
+    assert [each.verdict for each in outcomes] == ["fail", *["warn"] * 4, "pass"]
+    assert words in outcomes[1].data_alerts[0]
+
+
+@pytest.mark.parametrize(("n_gaps", "verdict"), [(200, "pass"), (201, "warn")])
+def test_a_fair_model_that_drops_much_of_a_group_is_no_pass(site, n_gaps, verdict):
+    number = pl.col("id")  # The first thousand are group A.
+    site.load(counted(FAIR).with_columns(x=pl.when(number >= n_gaps).then(number % 3)))
+    outcome = site.run(existing=None, features=["x"], model=QUICK, missing_features="drop")
+    assert outcome.verdict == verdict
+    assert ('"A" (201 of 1,000)' in outcome.reasons[0]) == (verdict == "warn")
+
+
 def test_a_rerun_passes_once_the_fail_is_mended_or_the_first_config_is_rewritten(site):
     nights(site, C_FAILS)
     merged = {"sex": {"map": {"C": "A"}}}

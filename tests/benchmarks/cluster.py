@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import polars as pl
 import psutil
 from distributed import Client, LocalCluster
 
@@ -61,6 +62,8 @@ def main(millions, memory_limit):
         Client(cluster) as client,
     ):
         apart(write_parts, Path(folder, "parts"), int(float(millions) * 1e6))
+        size = sum(pl.read_parquet(part).estimated_size() for part in Path(folder).glob("parts/*"))
+        print(f"The table's columns take {size / 1e9:.2f} GB in memory.")
         path = Path(folder, "fairsoft.toml")
         path.write_text(
             f'warehouse = "w.duckdb"\n{AUDIT}file = "parts/*.parquet"\nstore_records = false'
