@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from fairsoft.cli.check import check
 from fairsoft.cli.options import DEFAULT_PATH, ConfigPath
 from fairsoft.cli.terminal import show
-from fairsoft.config import Origin, ReadOptions
+from fairsoft.config import Origin, ReadOptions, load_config
 from fairsoft.errors import InputError, explain, refusal
 from fairsoft.location import SQLITE, Location
 
@@ -79,6 +79,11 @@ def init(
         show(f"The password was left out. {remedy} Then run `fairsoft check`.")
         return
     check(config_path=config_path)
+    if not any(audit.existing for audit in load_config(config_path).audits.values()):
+        show(
+            "No column looks like your own segments, so the verdict will be about fitted clusters. "
+            "To judge yours, name their column as the label at the end of the config."
+        )
     elsewhere = "" if config_path == DEFAULT_PATH else f" --config {shlex.quote(str(config_path))}"
     show(f"Next: fairsoft run{elsewhere}")
 

@@ -203,3 +203,11 @@ def test_check_refuses_a_warehouse_that_a_run_would_refuse():
     write_config("protected = ['Gender']\nexisting.label = 'segment'", warehouse="fairsoft.duckdb")
     result = fairsoft("check")
     assert (result.exit_code, "another name" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("column", "is_told"), [("segment", False), ("risk_band", True)])
+def test_init_says_when_the_verdict_will_not_be_about_your_segments(column, is_told):
+    Path("c.csv").write_text(HEADER.replace("segment", column) + ROWS)
+    assert (
+        "about fitted clusters" in " ".join(fairsoft("init", "c.csv").stdout.split())
+    ) == is_told
