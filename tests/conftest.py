@@ -1,4 +1,4 @@
-"""For all tests: which are slow, databases of both kinds, and the public data sets."""
+"""For all tests: which are slow, their order, databases, servers, a browser and public data."""
 
 import os
 import re
@@ -8,16 +8,18 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from collections import Counter
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from tenacity import retry, stop_after_delay, wait_fixed
 
 from fairsoft.location import Location
 from fairsoft.warehouse.connection import connect
+from fairsoft.warehouse.schema import writing
+from tests.loopback import free_port, listening
 
 os.environ.update(
     DO_NOT_TRACK="1",
@@ -47,14 +49,8 @@ SLOW_PLACES = (
     "tests/audit/test_steps.py",
     "tests/audit/test_wholeness.py",
     "tests/cli/test_demo.py",
-    "tests/cli/test_run.py::test_commands_import_only",
-    "tests/cli/test_sql.py::test_a_reader_that_leaves_early",
     "tests/flows/",
-    "tests/numerics/test_fairlets.py::test_fairlets_are_valid",
-    "tests/numerics/test_projection.py::test_the_projection_agrees",
-    "tests/numerics/test_projection.py::test_the_promise_holds",
     "tests/release/test_warehouses.py",
-    "tests/report/test_artifacts.py::test_the_chart_is_small",
     "tests/report/test_command.py",
     "tests/report/test_page.py",
     "tests/sources/test_reading.py::test_each_key_keeps",
@@ -62,9 +58,6 @@ SLOW_PLACES = (
     "tests/sweep/test_measures.py",
     "tests/sweep/test_reproduction.py",
     "tests/sweep/test_storing.py",
-    "tests/test_docs.py::test_the_python_pages_examples",
-    "tests/test_estimator.py::test_a_fit_depends_neither",
-    "tests/test_estimator.py::test_importing_the_library",
     "tests/warehouse/test_corrections.py",
     "tests/warehouse/test_kills.py",
     "tests/warehouse/test_publishing.py",
@@ -72,6 +65,16 @@ SLOW_PLACES = (
 )
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The quick tests need not wait for Prefect and Dask to be imported."""
+    if config.option.markexpr == "not slow" and collection_path == Path(__file__).with_name(
+        "flows"
+    ):
+        return True
+    return None
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         # A fixture with a case for each back end asks for the server only as it runs.
@@ -79,6 +82,12 @@ def pytest_collection_modifyitems(items):
         uses_slow_fixture = not SLOW_FIXTURES.isdisjoint(item.fixturenames)
         if on_postgres or uses_slow_fixture or item.nodeid.startswith(SLOW_PLACES):
             item.add_marker("slow")
+    yield  # Here pytest drops those that were not asked for.
+
+    # Files of slow tests start first and short files last, so that the workers end together.
+    sizes = Counter(item.path for item in items)
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: (-slow[item.path] / sizes[item.path], -sizes[item.path]))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -101,7 +110,7 @@ def _without_skip(report):
 
 
 @pytest.fixture(scope="session")
-def postgres_server():
+def postgres_server(tmp_path_factory):
     """The address, less a database's name, of a PostgreSQL server started for this test run."""
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     initdb = shutil.which("initdb", path=os.pathsep.join([*debian, os.environ["PATH"]]))
@@ -122,13 +131,14 @@ def postgres_server():
 
         run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         Path(folder, "data", "pg_hba.conf").write_text(ACCESS_RULES)
-        # Found at the last moment, as other workers are starting servers too.
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off"
         run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
         try:
-            yield f"postgresql://postgres@127.0.0.1:{port}"
+            with pytest.MonkeyPatch.context() as patch:
+                # Results that wait for a server are kept there.
+                patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+                yield f"postgresql://postgres@127.0.0.1:{port}"
         finally:
             run("pg_ctl", "stop", "--wait", "-m", "immediate")
 
@@ -148,6 +158,20 @@ def database(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres")
     return Location(str(tmp_path / "warehouse.duckdb"))
+
+
+@pytest.fixture(scope="session")
+def empty_warehouse(tmp_path_factory):
+    path = tmp_path_factory.mktemp("empty") / "warehouse.duckdb"
+    with writing(Location(str(path)), wait=0):
+        pass
+    return path
+
+
+@pytest.fixture
+def migrated(tmp_path, empty_warehouse):
+    """A DuckDB warehouse with its tables and no run. Copying takes far less than making them."""
+    return Location(shutil.copy(empty_warehouse, tmp_path))
 
 
 @pytest.fixture(scope="session")
@@ -184,14 +208,65 @@ def serving():
 
     @contextmanager
     def serve(*command):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        with subprocess.Popen([*command, "--port", str(port)]) as process:
-            try:
-                patiently = retry(stop=stop_after_delay(120), wait=wait_fixed(0.1))
-                patiently(socket.create_connection)(("127.0.0.1", port)).close()
-                yield port
-            finally:
-                process.kill()
+        port = free_port()
+        with listening([*command, "--port", str(port)], port):
+            yield port
 
     return serve
+
+
+@pytest.fixture
+def closed_port():
+    """Reserved, so that nothing can answer there."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only, as Playwright's event loop would get in the way of other tests."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("Chromium is not installed: chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture(scope="module")
+def offline_page(browser):
+    """Opening a window takes longer than most tests that use it."""
+    page = browser.new_page(offline=True)
+    page.set_default_timeout(10_000)
+    return page
+
+
+@pytest.fixture
+def visit(offline_page):
+    """Opens a report. The test fails if the page logs anything or asks for anything."""
+    page, messages, requests, opened = offline_page, [], [], []
+    page.set_viewport_size({"width": 1200, "height": 800})
+    page.emulate_media(media="null")
+    listeners = {
+        "console": lambda message: messages.append(message.text),
+        "pageerror": lambda error: messages.append(error.message),
+        "request": lambda request: requests.append(request.url),
+    }
+    for listener in listeners.items():
+        page.on(*listener)
+
+    def visit(path, *, unfolded=True):
+        opened.append(path.as_uri())
+        page.goto(opened[-1])
+        if unfolded:
+            page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        return page
+
+    yield visit
+    for listener in listeners.items():
+        page.remove_listener(*listener)
+    page.goto("about:blank")
+    assert messages == []
+    assert requests == opened

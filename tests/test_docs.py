@@ -4,9 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from fairsoft.cli import app
+from tests.cli.harness import fairsoft
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,6 +16,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
+@pytest.mark.slow
 def test_the_python_pages_examples_run_and_their_assertions_hold():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     names = {}
@@ -34,7 +34,7 @@ def test_the_tutorials_commands_give_what_it_says(real_data, tmp_path, monkeypat
                 config.write(block)
         elif kind == "sh":
             for line in block.splitlines():
-                result = CliRunner().invoke(app, shlex.split(line)[1:])
+                result = fairsoft(*shlex.split(line)[1:])
                 statuses.append(result.exit_code)
                 said += result.stdout
         else:

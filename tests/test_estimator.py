@@ -293,6 +293,7 @@ def test_a_large_offset_gives_the_clusters_of_the_centred_data(scale, offset, dt
     np.testing.assert_allclose(found.responsibilities_, centred.responsibilities_, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_fit_depends_neither_on_earlier_fits_nor_on_the_number_of_threads(monkeypatch):
     features, groups = wage_gap(20_000)
     monkeypatch.setenv("FAIRSOFT_THREADS", "1")
@@ -336,6 +337,7 @@ def test_too_many_combinations_of_groups_are_refused():
         fit(rng.normal(size=(30_000, 1)), rng.integers(50, size=(30_000, 3)))
 
 
+@pytest.mark.slow
 def test_importing_the_library_does_not_import_prefect():
     program = "import sys, fairsoft; fairsoft.FairSoftClustering; print('prefect' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

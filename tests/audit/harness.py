@@ -58,14 +58,27 @@ def two_segments(women_in_a, size=500):
     )
 
 
+def audit(name="people", more="", table="people"):
+    """The lines of a config file that audit them."""
+    return f"""
+[audits.{name}]
+table = "{table}"
+key = "id"
+protected = ["sex"]
+existing.label = "segment"
+{more}
+"""
+
+
 @dataclass
 class Site:
     warehouse: Location
 
     def load(self, frame):
         columns = ", ".join(f"{quoted(name)} {TYPES[kind]}" for name, kind in frame.schema.items())
-        self.execute("drop table if exists people", f"create table people ({columns})")
         with connect(self.warehouse, write=True) as connection:
+            connection.execute("drop table if exists people")
+            connection.execute(f"create table people ({columns})")
             connection.append("people", frame)
 
     def execute(self, *statements):

@@ -13,11 +13,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from fairsoft import scratch
-from fairsoft.location import Location
 from fairsoft.sources import dealing, read_extract
 from fairsoft.warehouse.connection import connect
 from fairsoft.warehouse.dialects import DuckDB
-from tests.audit.harness import Site, night
+from tests.audit.harness import night
 from tests.generated import naive_balance
 
 N = 3000
@@ -39,11 +38,6 @@ def jobs_that_travel(monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(dealing, "BLOCK_ROWS", 400)
-
-
-@pytest.fixture
-def duck(tmp_path):
-    return Site(Location(str(tmp_path / "warehouse.duckdb")))
 
 
 def skewed(n_records=N, seed=0):
@@ -75,7 +69,7 @@ def placed(site, outcome, people, model="fair"):
 
 
 @pytest.mark.parametrize("more", [{}, {"weight": "w"}, {"strata": ["job"]}], ids=str)
-def test_a_segmentation_is_judged_as_in_one_block(duck, monkeypatch, more):
+def test_a_segmentation_is_judged_as_in_one_block(site, monkeypatch, more):
     id = pl.col("id")
     people = skewed().with_columns(
         # Some blocks have neither of the two, and in some the rarer spelling is the commoner.
@@ -84,7 +78,7 @@ def test_a_segmentation_is_judged_as_in_one_block(duck, monkeypatch, more):
         job=pl.when(id == 5).then(None).otherwise(pl.format("job {}", id % 3)),
         y=pl.when(id % 7 > 0).then("y"),
     )
-    duck.load(people)
+    site.load(people)
     keys = more | {
         "protected": ["sex", "race"],
         "intersections": [["sex", "race"]],
@@ -92,16 +86,15 @@ def test_a_segmentation_is_judged_as_in_one_block(duck, monkeypatch, more):
         "features": ["x", "y"],
         "missing_features": "keep",
     }
-    whole = duck.run(trial=True, **keys)
+    whole = site.run(trial=True, **keys)
     monkeypatch.setattr(dealing, "BLOCK_ROWS", 400)
-    parts = duck.run(trial=True, **keys)
+    parts = site.run(trial=True, **keys)
     assert (parts.reasons, parts.notes) == (whole.reasons, whole.notes)
     assert any("'y' is missing" in note for note in parts.notes)
     for table in "cluster_metrics", "stratum_metrics", "profiles", "proxies", "assignments":
-        assert_frame_equal(stored(duck, parts, table), stored(duck, whole, table), rel_tol=1e-9)
+        assert_frame_equal(stored(site, parts, table), stored(site, whole, table), rel_tol=1e-9)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fairlets", ["none", "mwd"])
 def test_the_guarantee_holds_on_all_records_and_their_labels(site, small_blocks, fairlets):
     site.load(people := skewed())
@@ -120,47 +113,44 @@ def test_the_guarantee_holds_on_all_records_and_their_labels(site, small_blocks,
         assert naive_balance(np.eye(2)[rows["label"]], groups) >= 0.9
 
 
-@pytest.mark.slow
-def test_fairlets_alone_keep_their_bound_where_blocks_are_less_even(duck, small_blocks):
-    duck.load(people := skewed().with_columns(sex=pl.format("{}", pl.col("id") < N / 2)))
+def test_fairlets_alone_keep_their_bound_where_blocks_are_less_even(site, small_blocks):
+    site.load(people := skewed().with_columns(sex=pl.format("{}", pl.col("id") < N / 2)))
     model = MODEL | {"fairlets": "mwd", "fairlet_size": 1, "min_balance": 0}
-    outcome = duck.run(**FITTED | {"model": model, "existing": None})
+    outcome = site.run(**FITTED | {"model": model, "existing": None})
     assert any("so the fairlets have size 2" in note for note in outcome.notes)
-    (bound,) = stored(duck, outcome, "metrics").filter(model="fair")["guaranteed_balance"]
-    rows = placed(duck, outcome, people)
+    (bound,) = stored(site, outcome, "metrics").filter(model="fair")["guaranteed_balance"]
+    rows = placed(site, outcome, people)
     assert naive_balance(rows["responsibilities"].to_list(), rows["sex"].to_numpy()) >= bound
     assert bound == pytest.approx(2 / 3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"key": None, "store_records": False}], ids=str)
-def test_neither_the_order_of_rows_nor_threads_change_a_bit(duck, small_blocks, monkeypatch, keys):
+def test_neither_the_order_of_rows_nor_threads_change_a_bit(site, small_blocks, monkeypatch, keys):
     results = []
     for turn in 1, 2:
         monkeypatch.setenv("FAIRSOFT_THREADS", str(turn))
-        duck.load(skewed().sample(fraction=1, shuffle=True, seed=turn))
-        outcome = duck.run(trial=True, **FITTED, **keys)
+        site.load(skewed().sample(fraction=1, shuffle=True, seed=turn))
+        outcome = site.run(trial=True, **FITTED, **keys)
         tables = "assignments", "parameters", "cluster_metrics", "models"
-        results.append([stored(duck, outcome, table).rows() for table in tables])
+        results.append([stored(site, outcome, table).rows() for table in tables])
     assert results[0] == results[1]
-    assert duck.column("select count(distinct input_hash) from fairsoft.runs") == [1]
+    assert site.column("select count(distinct input_hash) from fairsoft.runs") == [1]
 
 
-@pytest.mark.slow
-def test_a_fit_in_blocks_is_that_of_the_complete_and_weighted_records(duck, monkeypatch):
+def test_a_fit_in_blocks_is_that_of_the_complete_and_weighted_records(site, monkeypatch):
     rng = np.random.default_rng(0)
     people = skewed().with_columns(y=pl.Series(rng.normal(8 * rng.integers(3, size=N))))
-    duck.load(people.with_columns(x=pl.when(pl.col("id") % 9 > 0).then("x")))
+    site.load(people.with_columns(x=pl.when(pl.col("id") % 9 > 0).then("x")))
     keys = FITTED | {"weight": "w", "missing_features": "drop"}
-    whole = duck.run(trial=True, **keys)
+    whole = site.run(trial=True, **keys)
     monkeypatch.setattr(dealing, "BLOCK_ROWS", 400)
-    parts = duck.run(trial=True, **keys)
+    parts = site.run(trial=True, **keys)
     assert parts.notes == whole.notes
     # Another order of the same records gives other starts, from which EM ends all but alike.
     columns = "model", "log_likelihood", "squared_distance", "moved_by_fair"
-    found, expected = (stored(duck, each, "models").select(columns) for each in (parts, whole))
+    found, expected = (stored(site, each, "models").select(columns) for each in (parts, whole))
     assert_frame_equal(found, expected, abs_tol=0.01)
-    assert len(placed(duck, parts, people)) == len(
+    assert len(placed(site, parts, people)) == len(
         people.filter(pl.col("id") % 9 > 0, pl.col("w") > 0)
     )
 
@@ -186,19 +176,19 @@ def test_last_nights_labels_are_found_whatever_its_size(site, small_blocks, n_to
     ],
     ids=["far apart", "all alike", "missing"],
 )
-def test_a_bad_key_is_found_in_any_block(duck, small_blocks, id, message):
-    duck.load(skewed().with_columns(id=id))
-    assert message in duck.attempt().error
+def test_a_bad_key_is_found_in_any_block(site, small_blocks, id, message):
+    site.load(skewed().with_columns(id=id))
+    assert message in site.attempt().error
 
 
-def from_text(duck, tmp_path, rows):
+def from_text(site, tmp_path, rows):
     (path := tmp_path / "people.csv").write_text("\n".join(["id;x;sex;segment", *rows]))
     return {"table": None, "file": path, "features": ["x"]}
 
 
-def test_one_value_decides_the_decimal_mark_of_all_blocks(duck, small_blocks, tmp_path):
+def test_one_value_decides_the_decimal_mark_of_all_blocks(site, small_blocks, tmp_path):
     rows = [f"{id};{'0,5' if id == 7 else '1.500'};{'fm'[id % 2]};a" for id in range(N)]
-    config = duck.config(**from_text(duck, tmp_path, rows))
+    config = site.config(**from_text(site, tmp_path, rows))
     blocks = read_extract(config, "people", night(1)).blocks
     assert (len(blocks), blocks.sum(lambda block: block.features.sum())) == (
         8,
@@ -206,41 +196,41 @@ def test_one_value_decides_the_decimal_mark_of_all_blocks(duck, small_blocks, tm
     )
 
 
-def test_a_row_of_totals_is_refused(duck, small_blocks, tmp_path):
+def test_a_row_of_totals_is_refused(site, small_blocks, tmp_path):
     rows = [*(f"{id};2;{'fm'[id % 2]};a" for id in range(N)), f"Total;{2 * N};;a"]
-    assert "last row holds totals" in duck.attempt(**from_text(duck, tmp_path, rows)).error
+    assert "last row holds totals" in site.attempt(**from_text(site, tmp_path, rows)).error
 
 
-def test_blocks_without_a_record_are_passed_over(duck, small_blocks):
+def test_blocks_without_a_record_are_passed_over(site, small_blocks):
     people = skewed().with_columns(w=(pl.col("id") % 1000 == 0).cast(float))
-    duck.load(people)
-    outcome = duck.run(weight="w")
+    site.load(people)
+    outcome = site.run(weight="w")
     assert "Left out for a weight of 0: 2,997 records." in outcome.notes
-    assert stored(duck, outcome, "assignments")["row_key"].to_list() == ["0", "1000", "2000"]
-    duck.load(people.with_columns(w=0.0))
-    assert "is 0 in every row" in duck.attempt(weight="w").error
+    assert stored(site, outcome, "assignments")["row_key"].to_list() == ["0", "1000", "2000"]
+    site.load(people.with_columns(w=0.0))
+    assert "is 0 in every row" in site.attempt(weight="w").error
 
 
-def test_results_that_wait_for_the_warehouse_are_whole(duck, small_blocks, tmp_path):
+def test_results_that_wait_for_the_warehouse_are_whole(site, small_blocks, tmp_path):
     skewed().write_parquet(path := tmp_path / "people.parquet")
-    duck.run(1, table=None, file=path)
-    with duck.held(read_only=True):
-        assert "are kept" in duck.attempt(2, table=None, file=path, lock_wait=0).error
-    duck.run(3, table=None, file=path)
-    assert duck.column("select count(*) from fairsoft.assignments group by run_id") == [N] * 3
+    site.run(1, table=None, file=path)
+    with site.held(read_only=True):
+        assert "are kept" in site.attempt(2, table=None, file=path, lock_wait=0).error
+    site.run(3, table=None, file=path)
+    assert site.column("select count(*) from fairsoft.assignments group by run_id") == [N] * 3
 
 
 def test_a_long_run_shows_progress_and_leaves_nothing(
-    duck, small_blocks, monkeypatch, caplog, tmp_path
+    site, small_blocks, monkeypatch, caplog, tmp_path
 ):
     (folder := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setattr(scratch, "PROGRESS_SECONDS", 0)
-    duck.load(skewed())
+    site.load(skewed())
     gc.collect()
     n_open = psutil.Process().num_fds()
     with caplog.at_level(logging.INFO, "fairsoft"):
-        duck.run()
+        site.run()
     assert {"  Read 800 rows", "  Pass 1 over the records: 3 of 8 blocks"} <= {*caplog.messages}
     gc.collect()
     assert (list(folder.iterdir()), psutil.Process().num_fds()) == ([], n_open)
@@ -267,8 +257,8 @@ def test_keys_are_spread_evenly_by_a_hash_of_their_bytes():
         assert sizes == pytest.approx(np.full(16, 6250), rel=0.05)
 
 
-def test_a_transaction_does_not_hold_the_rows_that_it_has_taken(duck):
-    with connect(duck.warehouse, write=True) as connection, connection.transaction():
+def test_a_transaction_does_not_hold_the_rows_that_it_has_taken(site):
+    with connect(site.warehouse, write=True) as connection, connection.transaction():
         connection.execute("create table numbers (value double)")
         watched = weakref.ref(values := np.arange(1000.0))
         connection.append("numbers", pl.DataFrame({"value": values}))
@@ -276,10 +266,9 @@ def test_a_transaction_does_not_hold_the_rows_that_it_has_taken(duck):
         assert watched() is None
 
 
-@pytest.mark.slow
-def test_a_query_that_needs_more_memory_than_a_stream_gets_it(duck, monkeypatch):
+def test_a_query_that_needs_more_memory_than_a_stream_gets_it(site, monkeypatch):
     monkeypatch.setattr(DuckDB, "start_streaming", lambda *_: ["set memory_limit = '20MB'"])
-    duck.load(skewed())
+    site.load(skewed())
     hoard = "select len(list(repeat('x', 100) || range)) from range(500_000)"
-    outcome = duck.run(table=None, query=f"select * from people where id < ({hoard})")
-    assert stored(duck, outcome, "runs")["n_rows"].item() == N
+    outcome = site.run(table=None, query=f"select * from people where id < ({hoard})")
+    assert stored(site, outcome, "runs")["n_rows"].item() == N

@@ -188,9 +188,8 @@ def test_descriptions_are_short_and_distinct(rng):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["bank", "diabetes"])
-def test_the_raw_public_files_keep_every_record_and_the_guarantee(tmp_path, real_data, name):
+def test_the_raw_public_files_keep_every_record_and_the_guarantee(site, real_data, name):
     keys, n_records = RAW[name]
-    site = Site(Location(str(tmp_path / "warehouse.duckdb")))
     keys = keys | {"table": None, "file": real_data / keys["file"], "existing": None}
     site.run(**keys, missing_features="keep", model={"n_runs": 1, "scale": "rank"})
     counts = site.column("select count(*) from fairsoft.assignments group by model")

@@ -2,11 +2,9 @@ import re
 import shlex
 from pathlib import Path
 
-from typer.testing import CliRunner
-
-from fairsoft.cli import app
 from fairsoft.location import Location
 from tests.audit.harness import Site
+from tests.cli.harness import fairsoft
 
 
 def test_the_demo_tells_its_story_beside_the_users_files(tmp_path, monkeypatch):
@@ -15,7 +13,7 @@ def test_the_demo_tells_its_story_beside_the_users_files(tmp_path, monkeypatch):
     own.parent.mkdir()
     own.write_text("# mine")
 
-    result = CliRunner().invoke(app, ["demo"])
+    result = fairsoft("demo")
 
     assert result.exit_code == 0, result.output
     assert (list(own.parent.iterdir()), own.read_text()) == ([own], "# mine")
@@ -42,4 +40,4 @@ def test_the_demo_tells_its_story_beside_the_users_files(tmp_path, monkeypatch):
     assert women / men >= 0.8
 
     suggested = re.findall(r'fairsoft (sql "[^"]+")', result.stdout)
-    assert [CliRunner().invoke(app, shlex.split(each)).exit_code for each in suggested] == [0, 0]
+    assert [fairsoft(*shlex.split(each)).exit_code for each in suggested] == [0, 0]

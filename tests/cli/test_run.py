@@ -6,13 +6,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from fairsoft.audit.run import Request, run_audit
-from fairsoft.cli import app
 from fairsoft.config import load_config
-from fairsoft.location import Location
 from tests.audit.harness import Site, night, two_segments
+from tests.cli.harness import fairsoft
 
 FILTERS = {
     "broken": "no_such_column",
@@ -30,17 +28,13 @@ existing = {{ label = "segment" }}
 
 
 @pytest.fixture(autouse=True)
-def site(tmp_path, monkeypatch):
+def site(tmp_path, migrated, monkeypatch):
     monkeypatch.chdir(tmp_path)
     audits = (AUDIT.format(name=name, condition=text) for name, text in FILTERS.items())
-    Path("fairsoft.toml").write_text("warehouse = 'w.duckdb'\n" + "".join(audits))
-    site = Site(Location(str(tmp_path / "w.duckdb")))
+    Path("fairsoft.toml").write_text("warehouse = 'warehouse.duckdb'\n" + "".join(audits))
+    site = Site(migrated)
     site.load(two_segments(250))
     return site
-
-
-def fairsoft(*arguments):
-    return CliRunner().invoke(app, arguments)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +55,7 @@ def test_a_ratio_is_never_rounded_up_to_its_threshold(site):
 
 
 def test_one_audits_failure_does_not_stop_the_others(site):
+    site.execute("drop schema fairsoft cascade")  # A first run that fails must make it.
     result = fairsoft("run", "--direct", "--json")
     outcomes = json.loads(result.stdout)
     assert [(each["audit"], each["exit_status"]) for each in outcomes] == list(
@@ -130,6 +125,7 @@ def test_version():
     assert fairsoft("--version").stdout == f"fairsoft {version('fairsoft')}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [

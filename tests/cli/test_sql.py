@@ -6,32 +6,22 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from fairsoft.cli import app
-from tests.audit.harness import Site, people
-
-CONFIG = """
-warehouse = '{address}'
-[audits.people]
-table = "people"
-key = "id"
-protected = ["sex"]
-existing = {{ label = "segment" }}
-"""
+from tests.audit.harness import Site, audit, people
+from tests.cli.harness import fairsoft
 
 
 @pytest.fixture(autouse=True)
 def site(database, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("fairsoft.toml").write_text(CONFIG.format(address=database.address))
+    Path("fairsoft.toml").write_text(f"warehouse = '{database.address}'{audit()}")
     site = Site(database)
     site.load(people())
     return site
 
 
 def sql(query, output="table", **options):
-    return CliRunner().invoke(app, ["sql", query, "--format", output], **options)
+    return fairsoft("sql", query, "--format", output, **options)
 
 
 def test_formats():
@@ -105,6 +95,7 @@ def test_nothing_can_be_written(site, tmp_path):
     assert site.column("select count(*) from people") == [600]
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_early_causes_no_traceback_and_no_failed_verdict():
     command = [sys.executable, "-c", "from fairsoft.cli import main; main()", "sql"]
     command += ["select * from generate_series(1, 100000)", "--format", "csv"]

@@ -4,7 +4,6 @@ import atexit
 import json
 import os
 import shutil
-import socket
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -39,8 +38,8 @@ def api(prefect_server):
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)
+def project(tmp_path, migrated):
+    return Project(tmp_path)  # It finds the warehouse there.
 
 
 @pytest.fixture
@@ -62,11 +61,3 @@ def webhook():
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         yield server
         server.shutdown()
-
-
-@pytest.fixture
-def closed_port():
-    """Reserved, so that nothing can answer there."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield reserved.getsockname()[1]

@@ -15,9 +15,14 @@ import psutil
 
 from fairsoft.location import Location
 from fairsoft.warehouse.connection import connect
-from tests.audit.harness import Site, people
+from tests.audit.harness import Site, audit, people
 
 PATIENCE = 240  # seconds
+# A new client reads every certificate, which costs more than the request. No connection is kept,
+# since the server may close it just as it is used.
+HTTP = httpx.Client(
+    timeout=PATIENCE, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0)
+)
 MODEL = """
 features = ["x", "y"]
 model = { n_clusters = 3, fairlets = "none", n_runs = 2 }
@@ -31,17 +36,6 @@ def until(condition):
         assert time.monotonic() < deadline, "It did not happen."
         time.sleep(0.3)
     return value
-
-
-def audit(name="people", more="", table="people"):
-    return f"""
-[audits.{name}]
-table = "{table}"
-key = "id"
-protected = ["sex"]
-existing.label = "segment"
-{more}
-"""
 
 
 class Project(Site):
@@ -153,11 +147,10 @@ class Api:
     url: str
 
     def get(self, path):
-        return httpx.get(f"{self.url}/{path}", timeout=PATIENCE).raise_for_status().json()
+        return HTTP.get(f"{self.url}/{path}").raise_for_status().json()
 
     def post(self, path, **body):
-        response = httpx.post(f"{self.url}/{path}", json=body, timeout=PATIENCE)
-        return response.raise_for_status().json()
+        return HTTP.post(f"{self.url}/{path}", json=body).raise_for_status().json()
 
     def page(self, path):
         return str(httpx.URL(self.url).copy_with(userinfo=b"").join(f"/v2/{path}"))
@@ -190,6 +183,6 @@ class Api:
         page = self.post("events/filter", filter=related)
         events = page["events"]
         while page["next_page"]:
-            page = httpx.get(page["next_page"], timeout=PATIENCE).json()
+            page = HTTP.get(page["next_page"]).json()
             events += page["events"]
         return events

@@ -5,7 +5,6 @@ import itertools
 import logging
 import weakref
 from collections import Counter
-from contextlib import ExitStack
 
 import pytest
 
@@ -15,8 +14,8 @@ from fairsoft.config import load_config
 from fairsoft.errors import UnavailableError
 from fairsoft.flows.audit import run_audit
 from fairsoft.flows.launch import run_audits
-from tests.audit.harness import counted, night, people, two_segments
-from tests.flows.harness import MODEL, audit, until
+from tests.audit.harness import audit, counted, night, people, two_segments
+from tests.flows.harness import MODEL, until
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
 
@@ -172,15 +171,6 @@ def test_drift_is_announced_but_not_for_a_trial(project, webhook):
     assert "New: on 2024-03-01 the verdict was pass." in verdict["text"]
 
 
-@pytest.mark.parametrize(("statuses", "n_calls"), [([503], 2), ([503] * 3, 3), ([404], 1)])
-def test_a_webhook_is_tried_again_if_that_may_help(project, webhook, statuses, n_calls):
-    webhook.statuses += statuses
-    project.configure(webhook.line, audit())
-    project.load(two_segments(100))
-    assert run(project).verdict == "fail"
-    assert len(webhook.calls) == n_calls
-
-
 def test_a_dead_webhook_or_a_lost_artifact_loses_no_result(
     project, api, closed_port, monkeypatch, caplog
 ):
@@ -208,21 +198,6 @@ def test_a_passing_error_is_retried_and_a_config_error_is_not(project, monkeypat
     project.configure(audit(table="nobody"))
     assert "nobody" in run(project).error
     assert reads == ["people", "people", "nobody"]
-
-
-def test_a_lock_at_write_time_is_waited_for(project, monkeypatch):
-    lock, waits = ExitStack(), []
-
-    def release(*message):
-        waits.append(message)
-        lock.close()
-
-    before(monkeypatch, "publish", lambda *_: lock.enter_context(project.held(read_only=True)))
-    monkeypatch.setattr(logging.getLogger("fairsoft.warehouse.duck"), "warning", release)
-    with lock:
-        outcome = run(project)
-    assert len(waits) == 1
-    assert project.column("select run_id from fairsoft.latest_runs") == [outcome.run_id]
 
 
 def test_results_outlast_a_lock_and_are_published_once(project):

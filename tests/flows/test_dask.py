@@ -19,8 +19,8 @@ from fairsoft.flows.sweep import sweep_flow
 from fairsoft.sources import dealing, read_extract
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.run import run_sweep
-from tests.audit.harness import night, people
-from tests.flows.harness import MODEL, PATIENCE, Project, audit
+from tests.audit.harness import audit, night, people
+from tests.flows.harness import MODEL, PATIENCE, Project
 
 distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
 dask = pytest.importorskip("dask")
@@ -155,6 +155,16 @@ def test_each_worker_keeps_its_share_and_no_record_is_sent(project, client, monk
     assert (sent, sum(held.values()), len(held)) == ([], 600, 2)
 
 
+def test_a_sweep_of_blocks_is_the_local_one(project, client, monkeypatch):
+    in_blocks(project, client, monkeypatch)
+    grid = Grid((3,), 2, ("none",))
+    with distributed.get_task_stream(client) as stream:
+        sweep = sweep_flow(project.path, "people", grid)
+    assert len(workers_of(stream.data, "visit_block")) == 2
+    assert sweep.metrics.equals(run_sweep(load_config(project.path), "people", grid).metrics)
+
+
+# The last to use the cluster, so that its lost worker need not be replaced.
 def test_files_that_change_before_a_worker_is_lost_are_refused(project, client, monkeypatch):
     in_blocks(project, client, monkeypatch)
     with site_of(client.scheduler.address) as site:
@@ -163,15 +173,6 @@ def test_files_that_change_before_a_worker_is_lost_are_refused(project, client, 
         psutil.Process(min(client.run(os.getpid).values())).kill()
         with pytest.raises(ClusterError, match="files changed"):
             records.census()
-
-
-def test_a_sweep_of_blocks_is_the_local_one(project, client, monkeypatch):
-    in_blocks(project, client, monkeypatch)
-    grid = Grid((3,), 2, ("none",))
-    with distributed.get_task_stream(client) as stream:
-        sweep = sweep_flow(project.path, "people", grid)
-    assert len(workers_of(stream.data, "visit_block")) == 2
-    assert sweep.metrics.equals(run_sweep(load_config(project.path), "people", grid).metrics)
 
 
 def test_a_large_table_keeps_its_verdict_without_the_cluster(project, closed_port, monkeypatch):

@@ -16,10 +16,10 @@ from prefect.flow_engine import run_flow
 from fairsoft.config import load_config
 from fairsoft.errors import InputError
 from fairsoft.flows import deployed, registry
-from tests.audit.harness import two_segments
-from tests.flows.harness import MODEL, PATIENCE, audit, until
+from tests.audit.harness import audit, two_segments
+from tests.flows.harness import MODEL, PATIENCE, until
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server")]
+pytestmark = pytest.mark.usefixtures("prefect_server")
 
 NEW_YEAR = {"cron": "0 0 1 1 *"}
 

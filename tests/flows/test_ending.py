@@ -11,6 +11,7 @@ import pytest
 from fairsoft.audit import run as steps
 from fairsoft.audit.run import Request
 from fairsoft.flows.ending import INTERRUPTED, Journal, conduct, settle
+from fairsoft.location import Location
 from fairsoft.warehouse import publishing
 from tests.audit.harness import Site, night, two_segments
 
@@ -91,11 +92,10 @@ def failing(location):
 
 
 @pytest.fixture
-def site(project):
-    return failing(project.warehouse)
+def site(tmp_path):
+    return failing(Location(str(tmp_path / "warehouse.duckdb")))
 
 
-@pytest.mark.slow
 def test_wherever_a_kill_strikes_the_state_the_row_and_the_alert_agree(database):
     site, endings = failing(database), []
     for fuse in itertools.count(1):
@@ -110,7 +110,6 @@ def test_wherever_a_kill_strikes_the_state_the_row_and_the_alert_agree(database)
     assert min(endings.count("failed"), endings.count("completed")) >= 5
 
 
-@pytest.mark.slow
 def test_a_retry_after_a_kill_that_no_hook_saw_leaves_no_row_untold(site):
     for fuse in itertools.count(7):  # Until then nothing has been noted or written.
         run = FlowRun(site)
@@ -123,9 +122,9 @@ def test_a_retry_after_a_kill_that_no_hook_saw_leaves_no_row_untold(site):
         if not was_settled:
             assert run.rows() == run.told
             assert [verdict for _, verdict in run.told].count("fail") == 1
+    assert fuse > 7, "No run was killed."
 
 
-@pytest.mark.slow
 def test_a_retry_after_a_lock_publishes_the_kept_run_wherever_it_is_killed(site):
     for fuse in itertools.count(1):
         run = FlowRun(site)

@@ -22,8 +22,7 @@ from fairsoft.config import load_config
 from fairsoft.errors import InputError
 from fairsoft.flows import notify
 from fairsoft.flows.ending import Journal
-from tests.audit.harness import night
-from tests.flows.harness import audit
+from tests.audit.harness import audit, night
 
 SECRET = "s3cretT0ken"
 SERVICES = {
@@ -89,7 +88,6 @@ def mail():
         server.shutdown()
 
 
-@pytest.mark.slow
 def test_each_service_is_told_once_in_its_own_form_and_names_stay_text(alert, chat, mail):
     reason = f"Too few in {' '.join(MARKUP)}."
     lines = chat.line, f"notify = {[*SERVICES.values(), mail.address]}"
@@ -115,7 +113,6 @@ def test_each_service_is_told_once_in_its_own_form_and_names_stay_text(alert, ch
     assert letter["Subject"] == "fairsoft: verdict fail"
 
 
-@pytest.mark.slow
 def test_a_service_that_refuses_keeps_no_other_from_its_alert(alert, chat, caplog):
     caplog.set_level(logging.DEBUG, "apprise")
     chat.statuses += [500] * 3
@@ -125,7 +122,13 @@ def test_a_service_that_refuses_keeps_no_other_from_its_alert(alert, chat, caplo
     assert SECRET not in caplog.text + json.dumps(journal.notes)
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize(("statuses", "n_calls"), [([503], 2), ([503] * 3, 3), ([404], 1)])
+def test_a_webhook_is_tried_again_if_that_may_help(alert, webhook, statuses, n_calls):
+    webhook.statuses += statuses
+    alert(FAIL, webhook.line)
+    assert len(webhook.calls) == n_calls
+
+
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_honoured(alert, webhook, monkeypatch, as_date):
     pauses, sleep = [], time.sleep

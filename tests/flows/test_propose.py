@@ -2,10 +2,8 @@
 
 import json
 
-from typer.testing import CliRunner
-
-from fairsoft.cli import app
-from tests.flows.harness import audit
+from tests.audit.harness import audit
+from tests.cli.harness import fairsoft
 from tests.scorecard.harness import customers
 
 AUDITS = (
@@ -16,8 +14,9 @@ AUDITS = (
 
 def test_the_flow_stores_what_the_direct_steps_store_and_ends_in_their_state(project, api):
     def propose(audit, name, *options):
-        arguments = ["propose", audit, "--name", name, "--config", project.path, "--json", *options]
-        return CliRunner().invoke(app, list(map(str, arguments)))
+        return fairsoft(
+            "propose", audit, "--name", name, "--config", project.path, "--json", *options
+        )
 
     project.load(customers(12_000))
     project.configure(*AUDITS)

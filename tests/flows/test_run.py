@@ -4,7 +4,8 @@ import json
 import subprocess
 import sys
 
-from tests.flows.harness import alive, audit, until
+from tests.audit.harness import audit
+from tests.flows.harness import alive, until
 
 
 def test_two_runs_at_once_are_as_quiet_as_direct_ones_and_leave_nothing(project, closed_port):

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime
 
 from prefect.workers.process import ProcessWorker
 
-from tests.audit.harness import two_segments
-from tests.flows.harness import MODEL, alive, audit, until
+from tests.audit.harness import audit, two_segments
+from tests.flows.harness import MODEL, alive, until
 
 HOUR = (datetime.now(UTC).hour + 12) % 24
 IN_TWELVE_HOURS = f'schedule = "0 {HOUR} * * *"'

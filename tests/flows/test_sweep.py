@@ -1,38 +1,24 @@
 """The sweep through Prefect."""
 
 import duckdb
-import polars as pl
 import pytest
-from typer.testing import CliRunner
+from prefect import get_client
 
-from fairsoft.cli import app
-from tests.generated import wage_gap
+from tests.cli.harness import fairsoft
+from tests.sweep.harness import write_config
 
-CONFIG = """
-warehouse = "w.duckdb"
-[audits.pay]
-file = "pay.parquet"
-features = ["wage", "age"]
-protected = ["sex"]
-model = {}
-"""
 SWEEP = ["sweep", "pay", "--clusters", "2-3", "--seeds", "2"]
 
 
 @pytest.fixture(autouse=True)
 def folder(prefect_server, tmp_path, monkeypatch):
-    features, groups = wage_gap(200)
-    table = pl.DataFrame({"wage": features[:, 0], "age": features[:, 1], "sex": groups})
-    table.write_parquet(tmp_path / "pay.parquet")
-    (tmp_path / "fairsoft.toml").write_text(CONFIG)
+    write_config(tmp_path)
     monkeypatch.chdir(tmp_path)
 
 
 def test_the_flow_stores_what_the_direct_sweep_stores():
-    from prefect import get_client
-
     for arguments in SWEEP, [*SWEEP, "--direct"]:
-        result = CliRunner().invoke(app, arguments)
+        result = fairsoft(*arguments)
         assert result.exit_code == 0, result.stderr
     with duckdb.connect("w.duckdb", read_only=True) as connection:
         rows = connection.sql(
@@ -48,7 +34,7 @@ def test_the_flow_stores_what_the_direct_sweep_stores():
 
 def test_a_broken_source_gives_one_message(tmp_path):
     (tmp_path / "pay.parquet").unlink()
-    result = CliRunner().invoke(app, SWEEP)
+    result = fairsoft(*SWEEP)
     assert result.exit_code == 2
     assert "pay.parquet" in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr

@@ -1,19 +1,16 @@
 """`fairsoft serve`, through Prefect's real UI."""
 
 import select
-import shutil
 import socket
 from datetime import date
 
 import httpx
 import pytest
-from playwright.sync_api import sync_playwright
 
-from tests.flows.harness import MODEL, PATIENCE, Project, audit, until
+from tests.audit.harness import audit
+from tests.flows.harness import MODEL, PATIENCE, Project, until
 
 LOGIN = "risk:open-sesame"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
 
 @pytest.fixture(scope="module")
@@ -30,20 +27,24 @@ def served(tmp_path_factory):
         assert select.select([proxy], [], [], 0)[0] == []
 
 
-@pytest.fixture
-def page(served):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        page, hosts = browser.new_page(), set()
-        page.set_default_timeout(PATIENCE * 1000)
-        page.on("request", lambda request: hosts.add(httpx.URL(request.url).host))
-        page.goto(served[1].page("deployments"))
-        page.locator("input[type=password]").fill(LOGIN)
-        page.get_by_role("button", name="Login").click()
-        page.get_by_role("link", name="late").first.wait_for()
-        yield page
-        browser.close()
+@pytest.fixture(scope="module")
+def page(browser, served):
+    """Logged in."""
+    page, hosts = browser.new_page(), set()
+    page.set_default_timeout(PATIENCE * 1000)
+    page.on("request", lambda request: hosts.add(httpx.URL(request.url).host))
+    page.goto(served[1].page("deployments"))
+    page.locator("input[type=password]").fill(LOGIN)
+    page.get_by_role("button", name="Login").click()
+    page.get_by_role("link", name="late").first.wait_for()
+    yield page
+    page.close()
     assert hosts - {""} == {"127.0.0.1"}  # A data address has no host.
+
+
+def leave(page):
+    """Prefect's pages keep the browser and the server busy while a test waits for a run."""
+    page.goto("about:blank")
 
 
 def open_form(page, api, name):
@@ -57,7 +58,9 @@ def submit(page):
         page.get_by_role("button", name="Submit").click()
     created = answer.value
     assert created.ok, created.text()
-    return created.json()["id"]
+    run = created.json()["id"]
+    leave(page)
+    return run
 
 
 def test_a_custom_run_with_other_clusters_and_date_reaches_the_warehouse(served, page):
@@ -88,6 +91,7 @@ def test_retry_reads_the_source_again_and_leaves_one_current_result(served, page
     page.get_by_role("menuitem", name="Retry").click()
     page.get_by_role("alertdialog").get_by_role("button", name="Retry").click()
     until(lambda: api.state(run)["name"] != "Broken")
+    leave(page)
     assert api.ended(run) == "Pass", api.of_run("logs", run)
     assert "unexpected exception" not in str(api.of_run("logs", run))
     attempts = "select status from fairsoft.runs where flow_run_id = $1 order by started_at"

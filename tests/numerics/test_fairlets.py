@@ -59,6 +59,7 @@ def test_exact_solver_matches_trying_every_set_of_edges(rng):
     assert costs[tuple(exact_edges(costs, 2).T)].sum() == pytest.approx(best)
 
 
+@pytest.mark.slow
 @given(generators, st.sampled_from(METHODS), st.integers(0, 2), st.booleans())
 def test_fairlets_are_valid_and_keep_appendix_as_bound(rng, method, extra_size, discrete):
     fewer = rng.integers(4, 40 if method == {"solver": "flow"} else 90)

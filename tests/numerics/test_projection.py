@@ -64,6 +64,7 @@ def projected_by_slsqp(log_odds, columns, balance):
     return result.x.reshape(target.shape)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(generators, st.integers(1, 2), st.sampled_from([0.7, 0.9, 0.99]))
 def test_the_projection_agrees_with_a_general_purpose_solver(rng, n_attributes, balance):
@@ -100,6 +101,7 @@ def test_a_search_that_runs_out_still_keeps_the_promise_and_says_so(monkeypatch,
     np.testing.assert_allclose(table.sum(axis=1), 1)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     rng=generators,

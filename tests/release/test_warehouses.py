@@ -28,15 +28,23 @@ class Warehouse:
     kept: Path  # where the release looks for this warehouse's kept results
     backend: str
 
-    def query(self, text):
+    def queries(self, texts):
+        """The rows of each, over one connection."""
         if self.backend == "duckdb":
             with duckdb.connect(self.address, read_only=True) as connection:
-                return connection.sql(text).to_arrow_table().to_pylist()
+                return [connection.sql(text).to_arrow_table().to_pylist() for text in texts]
         from adbc_driver_postgresql import dbapi
 
-        with dbapi.connect(self.address) as connection, connection.cursor() as cursor:
-            cursor.execute(text)
-            return cursor.fetch_arrow_table().to_pylist()
+        def rows(text):
+            with connection.cursor() as cursor:
+                cursor.execute(text)
+                return cursor.fetch_arrow_table().to_pylist()
+
+        with dbapi.connect(self.address) as connection:
+            return list(map(rows, texts))
+
+    def query(self, text):
+        return self.queries([text])[0]
 
     def columns(self):
         """Names and types, in order, for each table and view."""
@@ -49,14 +57,17 @@ class Warehouse:
             found.setdefault(row["t"], []).append((row["c"], row["type"]))
         return found
 
-    def rows(self, name, columns):
-        """Each row as exact text, with the number of times that it occurs."""
-        texts = ", ".join(f'cast("{column}" as text) as "{column}"' for column, _ in columns)
-        rows = self.query(f"select {texts} from fairsoft.{name}")
-        return Counter(frozenset(row.items()) for row in rows)
-
     def contents(self, columns):
-        return {name: self.rows(name, columns[name]) for name in columns}
+        """For each table and view, each row as exact text, with the number of times it occurs."""
+
+        def as_text(name):
+            texts = (f'cast("{column}" as text) as "{column}"' for column, _ in columns[name])
+            return f"select {', '.join(texts)} from fairsoft.{name}"
+
+        return {
+            name: Counter(frozenset(row.items()) for row in rows)
+            for name, rows in zip(columns, self.queries(map(as_text, columns)), strict=True)
+        }
 
 
 @pytest.fixture(params=["duckdb", "postgres"])
@@ -111,7 +122,6 @@ def assert_it_reads(warehouse, fairsoft, sql):
     assert ("0.33" in page, "süd" in page) == (True, True)
 
 
-@pytest.mark.slow
 def test_it_is_read_as_it_is_and_left_so(warehouse, fairsoft, sql):
     columns = warehouse.columns()
     released = warehouse.contents(columns)
@@ -123,7 +133,6 @@ def test_it_is_read_as_it_is_and_left_so(warehouse, fairsoft, sql):
     assert warehouse.contents(columns) == released
 
 
-@pytest.mark.slow
 def test_migrating_keeps_every_column_row_and_view(warehouse, fairsoft, sql):
     columns = warehouse.columns()
     released = warehouse.contents(columns)
@@ -179,7 +188,6 @@ def changed_settings(sql, night):
     }
 
 
-@pytest.mark.slow
 def test_kept_results_are_published_whole_and_once(warehouse, stored, fairsoft, sql):
     archive = stored / f"{warehouse.backend}.pending.tar.xz"
     shutil.unpack_archive(archive, warehouse.kept, filter="data")

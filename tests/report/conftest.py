@@ -1,6 +1,5 @@
-"""Audits of generated records, and their reports in a browser."""
+"""Audits of generated records, and their reports."""
 
-import shutil
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 
 from fairsoft.audit.run import Request, run_audit
 from fairsoft.config import Config
@@ -81,8 +79,8 @@ def model():
 
 
 @pytest.fixture
-def bank(tmp_path):
-    return Bank(tmp_path)
+def bank(tmp_path, migrated):
+    return Bank(tmp_path, migrated)
 
 
 @pytest.fixture(scope="session")
@@ -93,36 +91,3 @@ def three_nights(tmp_path_factory):
     bank.run(generate_customers(), 2, key="id", model=MODEL, min_group_size=40)
     bank.run(generate_customers(36_000), 3, key="id", model=MODEL, min_group_size=40)
     return bank
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """For one module only, as Playwright's event loop would get in the way of other tests."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("Chromium is not installed: chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a report. The test fails if the page logs anything or asks for anything."""
-    page = browser.new_page(offline=True, viewport={"width": 1200, "height": 800})
-    page.set_default_timeout(10_000)
-    messages, requests, opened = [], [], []
-    page.on("console", lambda message: messages.append(message.text))
-    page.on("pageerror", lambda error: messages.append(error.message))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def visit(path, *, unfolded=True):
-        opened.append(path.as_uri())
-        page.goto(opened[-1])
-        if unfolded:
-            page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-        return page
-
-    yield visit
-    page.close()
-    assert messages == []
-    assert requests == opened

@@ -4,6 +4,7 @@ import io
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
+import pytest
 from markdown_it import MarkdownIt
 from matplotlib.image import imread
 
@@ -53,6 +54,7 @@ def test_a_run_that_could_not_be_judged_has_both(bank, customers):
     assert chart_png(bank.config, outcome.run_id).startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_chart_is_small_and_the_same_from_any_thread(three_nights):
     (run,) = three_nights.rows("select run_id from fairsoft.latest_runs")
     with ThreadPoolExecutor(4) as pool:

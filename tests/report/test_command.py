@@ -1,10 +1,11 @@
 """`fairsoft report`, and what it reads."""
 
-import pytest
-from typer.testing import CliRunner
+from functools import partial
 
-from fairsoft.cli import app
+import pytest
+
 from fairsoft.warehouse.connection import connect
+from tests.cli.harness import fairsoft
 
 CONFIG = """
 warehouse = "warehouse.duckdb"
@@ -19,7 +20,7 @@ existing.label = "segment"
 def report(bank, monkeypatch):
     monkeypatch.chdir(bank.folder)
     (bank.folder / "fairsoft.toml").write_text(CONFIG)
-    return lambda *arguments: CliRunner().invoke(app, ["report", *arguments])
+    return partial(fairsoft, "report")
 
 
 def test_the_latest_run_a_date_or_a_run_is_written(bank, customers, report):
@@ -42,6 +43,7 @@ def test_each_mistake_gets_its_cause_and_remedy(bank, customers, report):
         assert result.exit_code == 2
         return result.stderr
 
+    bank.warehouse.file.unlink()
     assert "Run it first, with `fairsoft run`" in refusal("customers")
     done, trial = bank.run(customers, 1), bank.run(customers, 2, trial=True)
     failed = bank.run(customers.drop("sex"), 3)

@@ -97,9 +97,9 @@ def test_each_cell_shows_its_stored_figures_and_says_what_its_colour_does(
     page = visit(third_report)
     cells = three_nights.rows("select * from fairsoft.latest_cluster_metrics")
     assert page.locator(".heat tbody td").count() == len(cells) == (2 + 3 + 3) * (2 + 3)
+    grids = {key: heat_map(page, *key) for key in {(c["model"], c["attribute"]) for c in cells}}
     for cell in cells:
-        grid = heat_map(page, cell["model"], cell["attribute"])
-        shown = grid[cell["cluster_name"], cell["group_name"]]
+        shown = grids[cell["model"], cell["attribute"]][cell["cluster_name"], cell["group_name"]]
         multiple = cell["share"] / cell["population_share"]
         assert numbers(shown)[0] == pytest.approx(multiple, abs=0.01)
         assert shown[0] == ("▼" if multiple < 1 else "▲")
@@ -168,7 +168,9 @@ def test_profiles_and_proxies_cover_categories_and_gaps(bank, customers, visit):
 
 def test_the_price_of_fairness_equals_the_view(three_nights, third_report, visit):
     page = visit(third_report)
-    for row in three_nights.rows("select * from fairsoft.price_of_fairness where moved_share > 0"):
+    prices = three_nights.rows("select * from fairsoft.price_of_fairness where moved_share > 0")
+    assert prices
+    for row in prices:
         rise = row["distance_increase"]
         assert (
             f"moves {row['moved_share']:.1%} of records and its clusters are {abs(rise):.1%} "
@@ -550,16 +552,16 @@ def test_each_printed_page_is_headed_by_the_title(third_report, visit):
 
 
 @pytest.mark.parametrize(
-    ("ran", "broke", "period", "missed"),
+    ("ran", "broke", "gaps"),
     [
-        ([1, 2, 3, 4, 8], [], (4, 8), [5, 6, 7]),
-        ([1, 4], [2, 3], (1, 4), [2, 3]),
-        ([2, 9, 16, 30], [], (10, 20), []),
-        ([2, 9, 16, 30], [], (21, 30), [23]),
+        ([1, 2, 3, 4, 8], [], {(4, 8): [5, 6, 7]}),
+        ([1, 4], [2, 3], {(1, 4): [2, 3]}),
+        ([2, 9, 16, 30], [], {(10, 20): [], (21, 30): [23]}),
     ],
 )
-def test_a_periods_gaps_follow_the_audits_habit(bank, customers, ran, broke, period, missed):
+def test_a_periods_gaps_follow_the_audits_habit(bank, customers, ran, broke, gaps):
     for day in ran + broke:
         bank.run(customers if day in ran else customers.drop("sex"), day, features=[])
-    found = read_period(bank.config, "customers", *(date(2026, 3, day) for day in period))
-    assert [row["as_of"].day for row in found.log if row["state"] == "no result"] == missed
+    for period, missed in gaps.items():
+        found = read_period(bank.config, "customers", *(date(2026, 3, day) for day in period))
+        assert [row["as_of"].day for row in found.log if row["state"] == "no result"] == missed

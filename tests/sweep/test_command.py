@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from fairsoft.sweep import run as steps
+from tests.cli.harness import fairsoft
 
 
 class Page(HTMLParser):
@@ -33,7 +34,7 @@ def stored(tmp_path, sql):
         return connection.sql(sql).fetchall()
 
 
-def test_it_announces_prints_and_draws_with_names_kept_as_text(config_path, fairsoft, tmp_path):
+def test_it_announces_prints_and_draws_with_names_kept_as_text(config_path, tmp_path):
     name, attribute = "[red]<script>'; --", r"<b>$\sex$"
     config_path(name=name, protected=(attribute, "site"), site=["x", "y"] * 100)
     result = fairsoft(
@@ -67,7 +68,7 @@ def test_it_announces_prints_and_draws_with_names_kept_as_text(config_path, fair
         assert ElementTree.fromstring(svg).tag.endswith("svg")
 
 
-def test_points_that_cannot_be_fitted_do_not_lose_the_rest(config_path, fairsoft, tmp_path):
+def test_points_that_cannot_be_fitted_do_not_lose_the_rest(config_path, tmp_path):
     six_points = {"wage": np.arange(200) % 3, "age": np.arange(200) % 2}
     config_path("model.fairlet_size = 1", **six_points)
     result = fairsoft("sweep", "pay", "--direct", "--clusters", "2,7", "--methods", "mwd,none")
@@ -87,13 +88,13 @@ def test_points_that_cannot_be_fitted_do_not_lose_the_rest(config_path, fairsoft
     assert stored(tmp_path, "select count(*) from fairsoft.sweeps") == [(1,)]
 
 
-def test_fits_that_stop_early_are_reported(config_path, fairsoft):
+def test_fits_that_stop_early_are_reported(config_path):
     config_path("model.max_iter = 1")
     result = fairsoft("sweep", "pay", "--direct", "--clusters", 2, "--seeds", 1)
     assert "Not converged: 2 clusters, blind, from 1 seed." in result.stdout
 
 
-def test_an_audit_without_a_model_is_swept_with_the_defaults(config_path, fairsoft):
+def test_an_audit_without_a_model_is_swept_with_the_defaults(config_path):
     config_path('existing.label = "segment"', segment=["p", "q"] * 100)
     result = fairsoft("sweep", "pay", "--direct", "--clusters", 1, "--seeds", 1)
     assert result.exit_code == 0, result.stderr
@@ -101,7 +102,7 @@ def test_an_audit_without_a_model_is_swept_with_the_defaults(config_path, fairso
 
 
 def test_results_are_shown_if_the_warehouse_is_locked_at_the_end(
-    config_path, fairsoft, tmp_path, monkeypatch
+    config_path, tmp_path, monkeypatch
 ):
     config_path()
     gather = steps.gather
@@ -138,9 +139,7 @@ def test_results_are_shown_if_the_warehouse_is_locked_at_the_end(
         (["pai"], "Did you mean 'pay'?"),
     ],
 )
-def test_bad_arguments_are_refused_before_any_work(
-    config_path, fairsoft, tmp_path, arguments, message
-):
+def test_bad_arguments_are_refused_before_any_work(config_path, tmp_path, arguments, message):
     config_path()
     result = fairsoft("sweep", *arguments, "--direct")
     assert result.exit_code == 2
@@ -148,7 +147,7 @@ def test_bad_arguments_are_refused_before_any_work(
     assert not (tmp_path / "w.duckdb").exists()
 
 
-def test_groups_too_small_to_compare_are_refused(config_path, fairsoft):
+def test_groups_too_small_to_compare_are_refused(config_path):
     config_path("min_group_size = 100\nmodel = {}")
     result = fairsoft("sweep", "pay", "--direct")
     assert result.exit_code == 2

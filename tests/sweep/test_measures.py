@@ -16,6 +16,7 @@ from fairsoft.sweep.fitting import STABILITY_RECORDS, n_parameters, spaced_rows,
 from fairsoft.sweep.grid import Grid
 from fairsoft.sweep.run import run_sweep
 from tests.generated import naive_balance, wage_gap
+from tests.sweep.harness import write_config
 
 
 def test_a_favourable_segment_says_nothing_of_the_cluster_that_has_its_name(config_path):
@@ -35,6 +36,14 @@ def agreement(first, second):
     return 1 - np.abs(first - second[:, order]).sum(axis=1).mean() / 2
 
 
+@pytest.fixture(scope="module")
+def every_method(tmp_path_factory):
+    path = write_config(
+        tmp_path_factory.mktemp("swept"), "model = { random_state = 7, n_runs = 1 }"
+    )
+    return run_sweep(load_config(path), "pay", Grid((4,), 4, ("mwd", "euclidean", "tree", "none")))
+
+
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
@@ -45,9 +54,7 @@ def agreement(first, second):
         ("none", {"fairlets": "none"}),
     ],
 )
-def test_each_point_is_the_estimators_fit_from_each_seed(config_path, method, settings):
-    config = load_config(config_path("model = { random_state = 7, n_runs = 1 }"))
-    sweep = run_sweep(config, "pay", Grid((4,), 4, ("mwd", "euclidean", "tree", "none")))
+def test_each_point_is_the_estimators_fit_from_each_seed(every_method, method, settings):
     features, groups = wage_gap(200)
     models = [
         FairSoftClustering(4, n_runs=1, random_state=seed, **settings).fit(
@@ -56,7 +63,9 @@ def test_each_point_is_the_estimators_fit_from_each_seed(config_path, method, se
         for seed in range(7, 11)
     ]
     tables = [model.responsibilities_ for model in models]
-    found = sweep.metrics.filter(method=method).rows_by_key("metric", named=True, unique=True)
+    found = every_method.metrics.filter(method=method).rows_by_key(
+        "metric", named=True, unique=True
+    )
 
     soft = [naive_balance(table, groups) for table in tables]
     hard = [naive_balance(np.eye(4)[model.labels_], groups) for model in models]
@@ -95,7 +104,6 @@ def test_bic_is_scikit_learns_and_finds_planted_clusters(config_path, covariance
     assert bic["standard_error"].null_count() == 4
 
 
-@pytest.mark.slow
 def test_a_table_of_counts_is_swept_like_its_records(config_path):
     cloud, place = np.divmod(np.arange(24), 8)
     wage, age = np.random.default_rng(0).normal(np.array([[0, 0], [20, 0], [0, 20]])[cloud]).T

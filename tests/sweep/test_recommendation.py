@@ -14,7 +14,7 @@ from fairsoft.sweep.grid import Choice, Grid, Measure, Measurements, Point
 from fairsoft.sweep.recommendation import recommend, sufficient_balance
 from fairsoft.sweep.results import Sweep
 from fairsoft.sweep.run import run_sweep
-from tests.report.conftest import browser, visit  # noqa: F401
+from tests.cli.harness import fairsoft
 
 
 def three_clouds():
@@ -25,12 +25,7 @@ def three_clouds():
 
 
 @pytest.mark.slow
-def test_two_balances_that_both_warn_lead_to_config_lines_that_pass(
-    config_path,
-    fairsoft,
-    tmp_path,
-    visit,  # noqa: F811
-):
+def test_two_balances_that_both_warn_lead_to_config_lines_that_pass(config_path, tmp_path, visit):
     config_path("model.n_runs = 2", **three_clouds())
     options = "--clusters", "2-4", "--methods", "none", "--min-balance", "0.8,0.85"
     result = fairsoft("sweep", "pay", "--direct", *options)

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from fairsoft.paper.protocol import SAMPLES, over_clusters
+from tests.cli.harness import fairsoft
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_a_slice_matches_the_paper(real_data, fairsoft, tmp_path):
+def test_a_slice_matches_the_paper(real_data, tmp_path):
     result = fairsoft("reproduce", real_data / "paper", "--clusters", "2,20", "-o", "out")
     assert result.exit_code == 0, result.output
     rows = pl.read_csv(tmp_path / "out" / "comparison.csv")
@@ -45,7 +46,7 @@ def test_a_slice_matches_the_paper(real_data, fairsoft, tmp_path):
     assert float(least) >= float(bound) == pytest.approx(0.62, abs=0.005)
 
 
-def test_a_miss_is_named_and_the_figures_are_still_drawn(folder, fairsoft):
+def test_a_miss_is_named_and_the_figures_are_still_drawn(folder):
     result = fairsoft("reproduce", folder, "--clusters", 2, "--seeds", 1)
     assert result.exit_code == 1, result.stderr
     assert "census mwd total cost, bank mwd total cost, diabetes mwd total cost." in result.stdout
@@ -83,7 +84,7 @@ def test_tolerances(method, metric, ours, published, within):
         ("unrelated.txt", "", 21, "no values for census at 21 clusters"),
     ],
 )
-def test_an_unsuitable_folder_is_refused(folder, fairsoft, file, text, clusters, message):
+def test_an_unsuitable_folder_is_refused(folder, file, text, clusters, message):
     if text is None:
         (folder / file).unlink()
     else:

@@ -24,13 +24,12 @@ def query(config, sql):
 
 
 def row_counts(config):
-    tables = query(
-        config, "select table_name from information_schema.tables where table_schema = 'fairsoft'"
-    )
-    return {
-        name: query(config, f"select count(*) from fairsoft.{name}").item()
-        for name in tables["table_name"]
-    }
+    tables = "select table_name from information_schema.tables where table_schema = 'fairsoft'"
+    with connect(config.warehouse) as connection:
+        return {
+            name: connection.query(f"select count(*) from fairsoft.{name}").item()
+            for name in connection.query(tables)["table_name"]
+        }
 
 
 def test_stored_means_and_errors_are_those_that_sql_finds(config):

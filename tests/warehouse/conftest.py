@@ -1,23 +1,26 @@
 import pytest
 
-from fairsoft.location import Location
 from tests.audit.harness import Site, people
 
 
-@pytest.fixture(autouse=True)
-def own_spool(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-
-
-@pytest.fixture
-def site(database):
-    site = Site(database)
+def with_people(location):
+    site = Site(location)
     site.load(people())
     return site
 
 
 @pytest.fixture
-def duck(tmp_path):
-    site = Site(Location(str(tmp_path / "warehouse.duckdb")))
-    site.load(people())
-    return site
+def site(database, request):
+    """On each back end in turn."""
+    return with_people(request.getfixturevalue("migrated") if database.file else database)
+
+
+@pytest.fixture
+def duck(migrated):
+    return with_people(migrated)
+
+
+@pytest.fixture
+def new_site(database):
+    """On each back end in turn, before fairsoft has made its tables."""
+    return with_people(database)

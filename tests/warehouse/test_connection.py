@@ -1,7 +1,4 @@
-import socket
-import subprocess
 import sys
-import threading
 import traceback
 from datetime import UTC, date, datetime, timedelta
 from urllib.parse import quote
@@ -13,8 +10,10 @@ import pytest
 
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
+from fairsoft.warehouse import duck
 from fairsoft.warehouse.connection import connect
 from fairsoft.warehouse.dialects import quoted
+from tests.audit.harness import Site
 
 
 @pytest.fixture
@@ -134,18 +133,14 @@ def test_new_files_are_for_older_clients_too(duck_file):
     assert tags[0]["storage_version"] == "v1.4.0+"
 
 
-def test_a_lock_names_its_holder_and_is_waited_for(duck_file):
-    script = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); input()"
-    command = [sys.executable, "-c", script, duck_file.address]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
+def test_a_lock_names_its_holder_and_is_waited_for(duck_file, monkeypatch):
+    with Site(duck_file).held(read_only=False) as holder:
         with pytest.raises(UnavailableError, match=f"PID {holder.pid}"), connect(duck_file):
             pass
-        release = threading.Timer(0.8, holder.communicate, [b"\n"])
-        release.start()
+        # The holder leaves only once we have said that we are waiting.
+        monkeypatch.setattr(duck.logger, "warning", lambda *_: holder.stdin.close())
         with connect(duck_file, write=True, wait=60) as connection:
             assert connection.query("select n from t").item() == 1
-        release.join()
 
 
 def test_a_reader_in_this_process_locks_out_a_writer(duck_file, caplog):
@@ -199,12 +194,10 @@ def test_the_right_password_opens_the_database(postgres):
 
 
 @pytest.mark.usefixtures("postgres_server")
-def test_a_server_that_does_not_listen_is_unavailable():
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        location = Location(f"postgresql://me:hunter2@127.0.0.1:{deaf.getsockname()[1]}/crm")
-        with pytest.raises(UnavailableError, match="Cannot reach") as caught, connect(location):
-            pass
+def test_a_server_that_does_not_listen_is_unavailable(closed_port):
+    location = Location(f"postgresql://me:hunter2@127.0.0.1:{closed_port}/crm")
+    with pytest.raises(UnavailableError, match="Cannot reach") as caught, connect(location):
+        pass
     assert "hunter2" not in everything_in(caught.value)
 
 

@@ -5,33 +5,21 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pytest
-from typer.testing import CliRunner
 
-from fairsoft.cli import app
 from fairsoft.errors import InputError
 from fairsoft.warehouse import corrections
 from fairsoft.warehouse.connection import Connection
 from fairsoft.warehouse.publishing import Part, Results, Spool, publish
-from tests.audit.harness import night, two_segments
+from tests.audit.harness import audit, night, two_segments
+from tests.cli.harness import fairsoft
 
-CONFIG = """
-warehouse = '{address}'
-[audits.other]
-table = "people"
-key = "id"
-protected = ["sex"]
-existing = {{ label = "segment" }}
-"""
 KEYS = ["ann's", "bob", "007", "7"]
 
 
-@pytest.fixture
-def fairsoft(database, tmp_path):
-    config = tmp_path / "fairsoft.toml"
-    config.write_text(CONFIG.format(address=database.address))
-    return lambda *words, **options: CliRunner().invoke(
-        app, ["--config", str(config), *words], **options
-    )
+@pytest.fixture(autouse=True)
+def config(database, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fairsoft.toml").write_text(f"warehouse = '{database.address}'{audit('other')}")
 
 
 def results(run_id, audit="people", day=1):
@@ -54,7 +42,7 @@ def keys_by_run(site):
     return {run_id: set(keys) for run_id, keys in rows.group_by("run_id").agg("row_key").rows()}
 
 
-def test_a_voided_run_stays_on_record_and_stops_counting(site, fairsoft):
+def test_a_voided_run_stays_on_record_and_stops_counting(site):
     first, mistake, next_day = site.run(1), site.run(1), site.run(2)
     began = datetime.now(UTC)
     assert "No run now counts" in fairsoft("void", next_day.run_id, "--reason", "typo").stdout
@@ -72,8 +60,7 @@ def test_a_voided_run_stays_on_record_and_stops_counting(site, fairsoft):
     assert site.column(baseline, site.run(3).run_id) == [first.run_id]
 
 
-@pytest.mark.slow
-def test_a_pass_that_is_latest_by_a_void_says_so(site, fairsoft, tmp_path):
+def test_a_pass_that_is_latest_by_a_void_says_so(site, tmp_path):
     def page():
         fairsoft("report", "people", "-o", str(tmp_path / "page.html"))
         return " ".join((tmp_path / "page.html").read_text().split())
@@ -87,7 +74,7 @@ def test_a_pass_that_is_latest_by_a_void_says_so(site, fairsoft, tmp_path):
     assert notice not in page()
 
 
-def test_a_void_that_makes_no_sense_is_refused(site, fairsoft):
+def test_a_void_that_makes_no_sense_is_refused(site):
     store(site, results("a"))
     Spool.of(site.warehouse).keep(results("kept"))
     assert fairsoft("void", "a", "--reason", "first").exit_code == 0
@@ -109,7 +96,7 @@ def test_a_voided_run_takes_no_nights_place_under_retention(site):
     assert set(keys_by_run(site)) == {"ahead", "day 2", "day 3"}
 
 
-def test_forget_reaches_all_runs_of_one_audit_and_logs_only_counts(site, fairsoft):
+def test_forget_reaches_all_runs_of_one_audit_and_logs_only_counts(site):
     store(site, results("a"), results("b", day=2), results("c", audit="other"))
     spool = Spool.of(site.warehouse)
     for kept in (results("kept", day=3), results("aside"), results("theirs", audit="other")):
@@ -129,7 +116,7 @@ def test_forget_reaches_all_runs_of_one_audit_and_logs_only_counts(site, fairsof
     assert keys_by_run(site) == {"a": left, "b": left, "kept": left, "c": whole, "theirs": whole}
 
 
-def test_forget_does_not_claim_what_it_could_not_reach(site, fairsoft):
+def test_forget_does_not_claim_what_it_could_not_reach(site):
     store(site, results("a"))
     spool = Spool.of(site.warehouse)
     spool.keep(results("kept"))
@@ -140,7 +127,7 @@ def test_forget_does_not_claim_what_it_could_not_reach(site, fairsoft):
     assert site.query("select n_rows, n_unreached from fairsoft.erasures").rows() == [(1, 1)]
 
 
-def test_forget_refuses_a_mistyped_audit_and_makes_no_warehouse(database, fairsoft):
+def test_forget_refuses_a_mistyped_audit_and_makes_no_warehouse(database):
     result = fairsoft("forget", "othr", "bob")
     assert (result.exit_code, "Did you mean 'other'?" in result.stderr) == (2, True)
     if database.file:

@@ -12,15 +12,7 @@ import pytest
 
 import fairsoft
 from fairsoft.location import without_secrets
-from tests.audit.harness import Site, people
-
-AUDIT = """
-[audits.{}]
-table = "people"
-key = "id"
-protected = ["sex"]
-existing = {{ label = "segment" }}
-"""
+from tests.audit.harness import audit
 
 
 def run_with_room(n_bytes, folder, *words):
@@ -36,7 +28,7 @@ def run_with_room(n_bytes, folder, *words):
 
 @pytest.mark.slow
 def test_a_full_disk_loses_nothing_and_gives_each_audit_its_outcome(duck, tmp_path):
-    config = f"warehouse = 'warehouse.duckdb'{AUDIT.format('people')}{AUDIT.format('second')}"
+    config = f"warehouse = 'warehouse.duckdb'{audit()}{audit('second')}"
     (tmp_path / "fairsoft.toml").write_text(config)
     first = duck.run()
     result = run_with_room(100, tmp_path, "run", "--direct", "--json")
@@ -113,10 +105,8 @@ def test_what_is_no_secret_stays():
     assert without_secrets(query) == query
 
 
-def test_a_secret_in_a_query_is_neither_stored_nor_shown(database, caplog):
+def test_a_secret_in_a_query_is_neither_stored_nor_shown(site, caplog):
     caplog.set_level("DEBUG", "fairsoft")
-    site = Site(database)
-    site.load(people())
     secret = "hunter2" * 20
     query = f"select * from (select *, '' as password from people) p where not password='{secret}'"
     site.run(table=None, query=query)

@@ -12,8 +12,6 @@ from collections import Counter
 from contextlib import contextmanager
 from enum import IntEnum
 
-import pytest
-
 from fairsoft.warehouse.connection import Connection
 from fairsoft.warehouse.publishing import Results, publish
 from fairsoft.warehouse.schema import format_version, small_tables, writing
@@ -80,7 +78,6 @@ def counts(warehouse):
         return found
 
 
-@pytest.mark.slow
 def test_kills_leave_no_partial_run(database):
     site = Site(database)
     site.load(people(N_ROWS))

@@ -13,9 +13,7 @@ import sqlglot
 from adbc_driver_sqlite.dbapi import connect as connect_sqlite
 from polars.testing import assert_frame_equal
 from pydantic import ValidationError
-from typer.testing import CliRunner
 
-from fairsoft.cli import app
 from fairsoft.config import Config
 from fairsoft.errors import InputError, UnavailableError
 from fairsoft.location import Location
@@ -24,6 +22,7 @@ from fairsoft.warehouse import adbc, connection
 from fairsoft.warehouse.connection import Connection, connect
 from fairsoft.warehouse.dialects import DIALECTS
 from tests.audit.harness import Site, night, people
+from tests.cli.harness import fairsoft
 
 TYPES = {pl.Int64: "bigint", pl.Float64: "double", pl.String: "text"}
 PEOPLE = people(240).with_columns(
@@ -116,6 +115,12 @@ def results(site, outcome):
     return [site.query(sql.format(table), outcome.run_id) for table in tables]
 
 
+@pytest.fixture(scope="module")
+def from_duckdb():
+    """Its results by audit and path, which the first case to need them notes for the others."""
+    return {}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "audit"),
@@ -125,7 +130,7 @@ def results(site, outcome):
         ("package", "labels"),
     ],
 )
-def test_the_same_audit_as_from_duckdb(request, duck, monkeypatch, kind, audit):
+def test_the_same_audit_as_from_duckdb(request, duck, from_duckdb, monkeypatch, kind, audit):
     source, fetched, batches = request.getfixturevalue(kind), [], Connection.batches
 
     def counting(connection, *arguments):
@@ -140,7 +145,10 @@ def test_the_same_audit_as_from_duckdb(request, duck, monkeypatch, kind, audit):
     for store_records in (True, False):
         fetched.clear()
         keys = AUDITS[audit] | {"store_records": store_records, "trial": True}
-        expected, found = (results(duck, duck.run(source=s, **keys)) for s in (None, source))
+        if (audit, store_records) not in from_duckdb:
+            from_duckdb[audit, store_records] = results(duck, duck.run(**keys))
+        expected = from_duckdb[audit, store_records]
+        found = results(duck, duck.run(source=source, **keys))
         assert len(expected[0]) >= 4
         for frames in zip(found, expected, strict=True):
             assert_frame_equal(*frames, rel_tol=1e-9)
@@ -187,7 +195,7 @@ def test_sqlite_is_only_read_and_its_lock_is_not_waited_for_long(tmp_path):
 def test_init_writes_a_config_that_finds_sqlite(tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
     sqlite_file(tmp_path / "crm.sqlite", creation(PEOPLE))
-    result = CliRunner().invoke(app, ["init", source])
+    result = fairsoft("init", source)
     assert (result.exit_code, "No problems found" in result.stdout) == (0, True), result.output
     assert 'source = "sqlite:///crm.sqlite"' in (tmp_path / "fairsoft.toml").read_text()
 

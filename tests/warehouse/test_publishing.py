@@ -21,9 +21,8 @@ LATEST = ("runs", "metrics", "cluster_metrics", "assignments", "responsibilities
 
 def latest(site):
     """The runs that any latest view shows."""
-    return {
-        run for view in LATEST for run in site.column(f"select run_id from fairsoft.latest_{view}")
-    }
+    views = (f"select run_id from fairsoft.latest_{view}" for view in LATEST)
+    return set(site.column(" union ".join(views)))
 
 
 def record_counts(site):
@@ -75,21 +74,20 @@ def test_after_a_failure_a_retry_reads_the_source_again(site):
     assert site.column("select run_id from fairsoft.current_runs") == [retry.run_id]
 
 
-def test_two_runs_that_start_together_both_complete(site):
+def test_two_runs_that_start_together_both_complete(new_site):
     with ThreadPoolExecutor(2) as pool:
-        outcomes = list(pool.map(site.run, [1, 1]))
-    assert record_counts(site) == {outcome.run_id: 600 for outcome in outcomes}
-    assert len(latest(site)) == 1
+        outcomes = list(pool.map(new_site.run, [1, 1]))
+    assert record_counts(new_site) == {outcome.run_id: 600 for outcome in outcomes}
+    assert len(latest(new_site)) == 1
 
 
 def test_retention_prunes_only_records_and_never_the_latest_runs(site):
     other = site.config().audits["people"]
     config = site.config().model_copy(update={"audits": {"other": other}})
-    attempt = steps.begin(config, steps.Request("other", night(1)))
-    steps.publish(attempt, steps.assess(attempt, steps.read(attempt), None, None))
+    theirs = steps.run_audit(config, steps.Request("other", night(1)))
     _, second, third, _ = (site.run(day, keep_runs=2) for day in (2, 3, 4, 1))
     trials = [site.run(9, trial=True, keep_runs=2) for _ in range(3)]
-    assert set(record_counts(site)) == {run.run_id for run in (attempt, second, third, *trials[1:])}
+    assert set(record_counts(site)) == {run.run_id for run in (theirs, second, third, *trials[1:])}
     assert site.column("select count(*) from fairsoft.metrics") == [8]
 
 
@@ -128,6 +126,7 @@ def test_a_lock_at_write_time_is_waited_for(duck, monkeypatch):
 
 
 def test_results_outlast_a_lock_and_the_next_run_publishes_them(duck):
+    duck.execute("drop schema fairsoft cascade")  # The lock keeps it from being made, too.
     with duck.held(read_only=True) as holder:
         blocked = duck.attempt(1, lock_wait=0.2, **FITTED)
         failed = duck.attempt(2, lock_wait=0.2, table="nobody")

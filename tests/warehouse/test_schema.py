@@ -13,7 +13,7 @@ from fairsoft.cli.demo import CONFIG
 from fairsoft.config import load_config
 from fairsoft.location import Location
 from fairsoft.warehouse import schema
-from fairsoft.warehouse.connection import ask
+from fairsoft.warehouse.connection import ask, connect
 from fairsoft.warehouse.publishing import Spool, catch_up
 from tests.audit.harness import FITTED, Site, night, people
 
@@ -116,7 +116,6 @@ def test_the_promised_columns_exist_and_every_column_is_explained(database):
     assert [(table, name) for table, name, comment in columns if not comment] == []
 
 
-@pytest.mark.slow
 def test_the_example_queries(database, tmp_path):
     site = audit_the_bank(database, tmp_path)
     found = {
@@ -136,19 +135,18 @@ def test_the_example_queries(database, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_duckdb_1_4_client_reads_every_view(apart, tmp_path):
     python = [apart("duckdb==1.4.*") / "python", "-c"]
     site = audit_the_bank(Location(str(tmp_path / "warehouse.duckdb")), tmp_path)
     views = site.column(VIEWS)
     command = [*python, OLD_CLIENT, site.warehouse.address, *views]
     counts = subprocess.check_output(command, cwd=tmp_path, text=True).split()
-    assert counts == [str(site.column(f"select count(*) from fairsoft.{v}")[0]) for v in views]
+    with connect(site.warehouse) as connection:
+        ours = [connection.query(f"select count(*) from fairsoft.{view}").item() for view in views]
+    assert list(map(int, counts)) == ours
 
 
-def test_a_newer_warehouse_is_refused_untouched_and_before_the_fit(database, monkeypatch):
-    site = Site(database)
-    site.load(people())
+def test_a_newer_warehouse_is_refused_untouched_and_before_the_fit(site, database, monkeypatch):
     migrate(database)
     site.execute("insert into fairsoft.migrations (version) values (9999)")
     before = state(database)
@@ -160,9 +158,7 @@ def test_a_newer_warehouse_is_refused_untouched_and_before_the_fit(database, mon
     assert state(database) == before
 
 
-def test_a_new_migration_is_applied_once_and_keeps_the_results(database, upgrade):
-    site = Site(database)
-    site.load(people())
+def test_a_new_migration_is_applied_once_and_keeps_the_results(site, database, upgrade):
     first = site.run()
     before = state(database)
     upgrade()
@@ -172,9 +168,7 @@ def test_a_new_migration_is_applied_once_and_keeps_the_results(database, upgrade
     assert site.column("select run_id from fairsoft.latest_metrics") == [first.run_id]
 
 
-def test_an_older_warehouse_reads_as_if_migrated_and_is_not_written(database, upgrade):
-    site = Site(database)
-    site.load(people())
+def test_an_older_warehouse_reads_as_if_migrated_and_is_not_written(site, database, upgrade):
     first = site.run(**FITTED)
     before = state(database)
     upgrade()
@@ -198,9 +192,7 @@ def test_a_warehouse_before_its_first_run_reads_as_empty(database):
     assert database.is_missing or not Site(database).column(VIEWS)
 
 
-def test_results_kept_in_an_older_format_are_migrated_too(database, upgrade):
-    site = Site(database)
-    site.load(people())
+def test_results_kept_in_an_older_format_are_migrated_too(site, database, upgrade):
     attempt, assessment = site.assessed()
     Spool.of(database).keep(assessment.results)
     upgrade()

@@ -4,13 +4,11 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import uuid
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
-from tenacity import retry, stop_after_delay, wait_fixed
 
 from fairsoft.config import Config
 from fairsoft.errors import InputError, UnavailableError
@@ -18,6 +16,7 @@ from fairsoft.location import Location
 from fairsoft.warehouse import corrections
 from fairsoft.warehouse.connection import ask, connect
 from tests.audit.harness import Site, people
+from tests.loopback import free_port, listening
 
 # With one server connection, every client is handed the session of the client before it.
 POOLER = """
@@ -42,18 +41,12 @@ SESSION = """
 def pooled(postgres, tmp_path):
     program = shutil.which("pgbouncer") or pytest.skip("PgBouncer is not installed")
     server = urlsplit(postgres.address)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     settings = tmp_path / "pgbouncer.ini"
     settings.write_text(POOLER.format(server=server, name=server.path[1:], port=port))
     user = ["--user", "postgres"] if os.geteuid() == 0 else []
-    with subprocess.Popen([program, "--quiet", *user, settings]) as process:
-        try:
-            patiently = retry(stop=stop_after_delay(30), wait=wait_fixed(0.05))
-            patiently(socket.create_connection)(("127.0.0.1", port)).close()
-            yield Location(f"postgresql://postgres@127.0.0.1:{port}/pooled")
-        finally:
-            process.kill()
+    with listening([program, "--quiet", *user, settings], port):
+        yield Location(f"postgresql://postgres@127.0.0.1:{port}/pooled")
 
 
 def test_nothing_stays_in_a_pooled_session(pooled):
