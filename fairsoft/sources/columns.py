@@ -7,6 +7,7 @@ value with its count from a GROUP BY, and decide alike.
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal, Self, get_args
 
@@ -135,7 +136,7 @@ class Field:
         is_typed = column.as_number != column.as_text and not (is_boolean and self.is_recoded)
         return self.is_number and is_typed
 
-    @property
+    @cached_property
     def sql(self) -> str:
         """Typed numbers are recoded here, where a GROUP BY can go on to sum them."""
         column, dialect = self.column, self.column.dialect
