@@ -49,5 +49,7 @@ def ends_in_totals(endings: Sequence[Ending]) -> bool:
     if any(sum(each.sizes[group] for each in endings) > 1 for group in last.groups):
         return False
     # In a column that is nearly all zeros, or very short, such a sum can be chance.
-    is_telling = (sum(each.n_nonzero for each in endings) > 5) & (last.values != 0)
+    # A group of its own, such as "Total", is a second sign, so fewer rows do.
+    n_others = sum(each.n_nonzero for each in endings) - 1
+    is_telling = (n_others >= (3 if last.groups else 5)) & (last.values != 0)
     return bool((is_telling & np.isclose(sum(e.sums for e in endings), 2 * last.values)).any())

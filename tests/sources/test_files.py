@@ -264,6 +264,12 @@ def test_totals_are_found_though_a_sum_of_ages_falls_in_a_band(read_text):
         read_text(text, key=None, protected=["sex", "age"], recode={"age": {"bands": [40]}})
 
 
+def test_totals_are_found_under_a_few_counts(read_text):
+    text = "sex,x,n\nf,1,30\nf,2,70\nm,1,40\nm,2,60\nTotal,0,200\n"
+    with pytest.raises(InputError, match="totals"):
+        read_text(text, key=None, count="n")
+
+
 def test_a_value_may_be_the_name_of_its_column(read_text):
     records = read_text("married,x\nmarried,1\nsingle,2\n", key=None, protected=["married"])
     assert records.attributes[0].groups == ("married", "single")
