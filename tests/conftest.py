@@ -37,6 +37,8 @@ ACCESS_RULES = """
 host all postgres 127.0.0.1/32 trust
 host all all 127.0.0.1/32 scram-sha-256
 """
+# The server need not outlive a crash, nor tidy every finished test's database once a minute.
+THROWAWAY = "-c fsync=off -c full_page_writes=off -c autovacuum=off"
 
 # Slow without a mark of their own: tests that use these fixtures, and those in these places.
 SLOW_FIXTURES = {"apart", "browser", "postgres_server", "real_data"}
@@ -132,7 +134,7 @@ def postgres_server(tmp_path_factory):
         run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         Path(folder, "data", "pg_hba.conf").write_text(ACCESS_RULES)
         port = free_port()
-        options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off"
+        options = f"-h 127.0.0.1 -p {port} -k {folder} {THROWAWAY}"
         run("pg_ctl", "start", "--wait", "-l", "log", "-o", options)
         try:
             with pytest.MonkeyPatch.context() as patch:

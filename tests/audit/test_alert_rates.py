@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 from fairsoft.audit.findings import examine
-from fairsoft.audit.history import Baseline
+from fairsoft.audit.history import Baseline, Past
 from fairsoft.config import Audit
 from fairsoft.numerics.groups import Attribute
 from fairsoft.numerics.segmentation import Segmentation
@@ -50,9 +50,9 @@ class History:
         audit = Audit(table="t", key="id", protected=protected, existing={"label": "segment"})
         segmentation = Segmentation.of_labels(*coded(frame["segment"]))
         tally = Tally.of(segmentation, [Attribute(name, *coded(frame[name])) for name in protected])
-        baseline = self.nights and Baseline({}, {}, self.nights)
+        past = Past(self.nights and Baseline({}, {}, self.nights))
         census = Census(tally, (), 0, (), "")
-        found = examine(audit, self.as_of, census, {}, baseline, None, trial=False)["existing"]
+        found = examine(audit, self.as_of, census, {}, past, trial=False)["existing"]
         self.remember(found)
         return found
 

@@ -21,10 +21,10 @@ def test_all_that_passes_between_steps_can_be_sent_to_another_process(site):
     site.run(1, **FITTED)
     attempt = sent(steps.begin(site.config(**FITTED), Request("people", night(2))))
     records = sent(steps.read(attempt))
-    baseline = sent(steps.recall(attempt, records))
+    past = sent(steps.recall(attempt, records))
     problem = sent(steps.prepare(attempt, records))
     fits = sent(steps.combine(problem, [sent(steps.fit(problem, i)) for i in range(2)]))
-    assessment = sent(steps.assess(attempt, records, fits, baseline))
+    assessment = sent(steps.assess(attempt, records, fits, past))
     assert sent(steps.publish(attempt, assessment)).verdict == "pass"
     assert site.column("select moved_share from fairsoft.drift") == [0, 0, 0]
 

@@ -28,6 +28,11 @@ pytestmark = pytest.mark.usefixtures("prefect_server")
 
 ENSEMBLE = MODEL.replace("n_runs = 2", "n_runs = 6")
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+# By default each process samples its own stack, and checks its clock, dozens of times a second.
+UNWATCHED = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+}
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +42,17 @@ def cluster(tmp_path_factory):
     contact = "--scheduler-file", host.folder / "scheduler.json"
     options = "--nthreads", 1, "--no-nanny", "--preload", "fairsoft.flows", "--local-directory", "."
     with ExitStack() as stack:
-        stack.enter_context(host.start("dask", "scheduler", "--port", 0, *contact, *LOOPBACK))
+
+        def start(*arguments):
+            stack.enter_context(host.start("dask", *arguments, *contact, *LOOPBACK, **UNWATCHED))
+
+        start("scheduler", "--port", 0)
         client = distributed.Client(scheduler_file=contact[1], set_as_default=False)
         stack.callback(client.close)
 
         def replenish():
             for _ in range(2 - len(client.nthreads())):
-                stack.enter_context(host.start("dask", "worker", *contact, *options, *LOOPBACK))
+                start("worker", *options)
             client.wait_for_workers(2, timeout=PATIENCE)
 
         yield client, replenish
