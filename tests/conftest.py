@@ -55,7 +55,6 @@ SLOW_PLACES = (
     "tests/release/test_warehouses.py",
     "tests/report/test_command.py",
     "tests/report/test_page.py",
-    "tests/sources/test_reading.py::test_each_key_keeps",
     "tests/sweep/test_command.py",
     "tests/sweep/test_measures.py",
     "tests/sweep/test_reproduction.py",
@@ -69,11 +68,8 @@ SLOW_PLACES = (
 
 def pytest_ignore_collect(collection_path, config):
     """The quick tests need not wait for Prefect and Dask to be imported."""
-    if config.option.markexpr == "not slow" and collection_path == Path(__file__).with_name(
-        "flows"
-    ):
-        return True
-    return None
+    is_flows = collection_path == Path(__file__).with_name("flows")
+    return True if is_flows and config.option.markexpr == "not slow" else None
 
 
 @pytest.hookimpl(wrapper=True)

@@ -149,16 +149,25 @@ def test_a_rare_side_gets_large_fairlets_up_to_the_limit():
         model.fit(features, sensitive_features=np.arange(6_006) < 5)
 
 
-def test_a_pass_of_the_blocked_solver_never_raises_the_cost():
+@pytest.mark.parametrize("by_edges", [True, False])
+def test_a_pass_of_the_blocked_solver_never_raises_the_cost(monkeypatch, by_edges):
+    monkeypatch.setattr("fairsoft.numerics.fairlets.blocked.PLAIN_PASSES", int(by_edges))
     features, groups = wage_gap(1500)
     metric = random_mixture(np.random.default_rng(0))
     rough, records = RoughMetric.of(metric, np.eye(2)), np.arange(1500)
     edges = rough_distances(rough, features.astype(np.float32), records, records) ** (9 / 8)
-    costs = []
-    for passes in range(5):
-        hubs = blocked_hubs(features, groups == "a", 2, metric, np.random.default_rng(0), passes)
-        costs.append(edges[records, hubs].sum(where=hubs != records, dtype=float))
-    assert (np.diff(costs) <= 1e-4 * costs[0]).all()
+
+    def cost(hubs):
+        if by_edges:
+            return edges[records, hubs].sum(where=hubs != records, dtype=float)
+        centres = np.array([features[hubs == hub].mean(axis=0) for hub in hubs])
+        return np.sqrt(paired_paths(metric, features, centres)[0]).sum()
+
+    costs = [
+        cost(blocked_hubs(features, groups == "a", 2, metric, np.random.default_rng(0), passes))
+        for passes in range(8)
+    ]
+    assert (np.diff(costs) <= (1e-4 if by_edges else 1e-12) * costs[0]).all()
     assert costs[-1] < costs[0]
 
 

@@ -6,14 +6,9 @@ from fairsoft.location import Location
 from tests.scorecard.harness import Bank, customers
 
 
-@pytest.fixture(autouse=True)
-def own_spool(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-
-
 @pytest.fixture
-def bank(tmp_path):
-    return Bank(Location(str(tmp_path / "warehouse.duckdb")))
+def bank(migrated):
+    return Bank(migrated)
 
 
 @pytest.fixture(scope="session")

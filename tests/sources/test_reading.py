@@ -29,6 +29,7 @@ def groups_of(attribute):
     return [attribute.groups[code] if code >= 0 else None for code in attribute.codes]
 
 
+@pytest.mark.slow
 @rewrites_its_file
 @given(
     st.dictionaries(

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from fairsoft.numerics.blocks import Floats, map_chunks
-from fairsoft.numerics.kernels import decay, erfcx, kernel
+from fairsoft.numerics.kernels import TILE, decay, erfcx, kernel
 from fairsoft.numerics.mixture import Mixture
 
 # Eq. 15 is 0/0 for equal points. Along a path this short the density is constant to 1e-9.
@@ -38,15 +38,16 @@ def parallel_distance_matrix(mixture: Mixture, first: Floats, second: Floats) ->
     )
 
 
+def paired_distances(mixture: Mixture, first: Floats, second: Floats) -> Floats:
+    """From row i to row i."""
+    parts = map_chunks(lambda rows: paired_paths(mixture, first[rows], second[rows])[0], len(first))
+    return np.sqrt(np.concatenate(parts))
+
+
 def paired_paths(mixture: Mixture, first: Floats, second: Floats) -> tuple[Floats, Floats]:
     """For row i to row i: the squared distances, and Eq. 14's weights, (clusters, points)."""
-    starts, ends = _whitened(mixture, first), _whitened(mixture, second)
-    lengths = _squared_norms(starts - ends)
-    weights = _path_weights(
-        np.log(mixture.weights), _squared_norms(starts), _squared_norms(ends), lengths
-    )
-    levels = first[:, mixture.n_numbers :] - second[:, mixture.n_numbers :]
-    return (weights * lengths).sum(axis=0) + (levels**2).sum(axis=1), weights
+    ends = (np.ascontiguousarray(points, np.float64) for points in (first, second))
+    return _paired(np.log(mixture.weights), mixture.means, mixture.whiteners, *ends)
 
 
 def _whitened(mixture: Mixture, points: Floats) -> Floats:
@@ -78,6 +79,29 @@ def _squared_norms(images: Floats) -> Floats:
             for i in range(n_points):
                 norms[k, i] += images[k, f, i] ** 2
     return norms
+
+
+@kernel
+def _paired(
+    log_shares: Floats, means: Floats, whiteners: Floats, first: Floats, second: Floats
+) -> tuple[Floats, Floats]:
+    n_clusters, n_numbers = means.shape
+    squares, weights = np.zeros(len(first)), np.empty((n_clusters, len(first)))
+    for start in range(0, len(first), TILE):
+        a, b = first[start : start + TILE], second[start : start + TILE]
+        starts = _whiten(means, whiteners, np.ascontiguousarray(a[:, :n_numbers].T))
+        ends = _whiten(means, whiteners, np.ascontiguousarray(b[:, :n_numbers].T))
+        lengths = _squared_norms(starts - ends)
+        own = _path_weights(log_shares, _squared_norms(starts), _squared_norms(ends), lengths)
+        total = squares[start : start + TILE]
+        for k in range(n_clusters):
+            for i in range(len(a)):
+                weights[k, start + i] = own[k, i]
+                total[i] += own[k, i] * lengths[k, i]
+        for i in range(len(a)):
+            for slot in range(n_numbers, a.shape[1]):
+                total[i] += (a[i, slot] - b[i, slot]) ** 2
+    return squares, weights
 
 
 @kernel
@@ -148,12 +172,3 @@ def _path_weights(log_shares: Floats, starts: Floats, ends: Floats, lengths: Flo
         for j in range(n_paths):
             weights[k, j] /= total[j]
     return weights
-
-
-def paired_distances(metric: Mixture, first: Floats, second: Floats) -> Floats:
-    """From row i to row i."""
-
-    def visit(rows: slice) -> Floats:
-        return np.sqrt(paired_paths(metric, first[rows], second[rows])[0])
-
-    return np.concatenate(map_chunks(visit, len(first), CHUNK_POINTS))
