@@ -41,7 +41,8 @@ def parallel_distance_matrix(mixture: Mixture, first: Floats, second: Floats) ->
 def paired_distances(mixture: Mixture, first: Floats, second: Floats) -> Floats:
     """From row i to row i."""
     parts = map_chunks(lambda rows: paired_paths(mixture, first[rows], second[rows])[0], len(first))
-    return np.sqrt(np.concatenate(parts))
+    squares: Floats = np.concatenate(parts)
+    return np.sqrt(squares)
 
 
 def paired_paths(mixture: Mixture, first: Floats, second: Floats) -> tuple[Floats, Floats]:
