@@ -161,6 +161,11 @@ def _added(total: Any, part: Any) -> Any:
     return total + part
 
 
+def spaced_rows(n_rows: int) -> slice:
+    """At most a chunk of rows, evenly spaced: enough for a rough figure."""
+    return slice(None, None, 1 + n_rows // CHUNK_ROWS)
+
+
 def map_chunks(
     function: Callable[[slice], Result], n_rows: int, size: int = CHUNK_ROWS
 ) -> list[Result]:

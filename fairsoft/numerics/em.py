@@ -41,6 +41,9 @@ KMEANS_DRAWS = 3
 SPARSE_SHARE = 0.5
 BIN_WIDTH = 1 / 8  # deviations
 MOST_LUMPINESS, MOST_POWER = 2.0, 4.0
+# Where there are no clusters to find, stripes fit as well as compact clusters do. So a trial loses
+# this much log-likelihood if its clusters are as wide as the table. Twice it would hide faint ones.
+LOOSENESS_PRICE = 0.2
 
 
 @dataclass(frozen=True)
@@ -89,11 +92,12 @@ def seed_mixture(
     trial t is number k * trials + t.
     """
     n_clusters = settings.n_clusters
-    simple = replace(family, covariance="diag") if family.covariance == "full" else family
     if settings.reg_covar < LEAST_TRIAL_FLOOR and family.covariance != "kmeans":
         plain = np.ones((1, units.points.shape[1]))
-        return _kmeans(units, simple, n_clusters, plain, PLAIN_KMEANS_STEPS, rng)
+        return _kmeans(units, _simple(family), n_clusters, plain, PLAIN_KMEANS_STEPS, rng)
 
+    family = replace(family, floor=np.maximum(family.floor, family.grain))
+    simple = _simple(family)
     size = max(TRIAL_UNITS, TRIAL_UNITS_PER_CLUSTER * n_clusters)
     whole, units = units, units.sketch(size, rng)
     is_sparse = (family.known < SPARSE_SHARE) & (not family.diagonal)
@@ -109,11 +113,23 @@ def seed_mixture(
         for _ in range(n_steps):
             objectives, moments = _expect(units, terms, mixture, family, n_trials)
             mixture = family.maximise(moments)
+        merits = objectives - LOOSENESS_PRICE * _looseness(mixture, family, n_trials)
         # Trials that reach one optimum differ by rounding, which must not choose between them.
-        better = (objectives.max() - objectives).round(6).argsort(kind="stable")[: n_trials // 2]
+        better = (merits.max() - merits).round(6).argsort(kind="stable")[: n_trials // 2]
         components = np.arange(len(moments)).reshape(n_clusters, n_trials)[:, better].ravel()
         mixture, n_trials = family.maximise(moments[components]), len(better)
     return _refitted(mixture, is_sparse, whole, simple) if is_sparse.any() else mixture
+
+
+def _simple(family: Family) -> Family:
+    return replace(family, covariance="diag") if family.covariance == "full" else family
+
+
+def _looseness(mixture: Mixture, family: Family, n_trials: int) -> Floats:
+    """The share of the numbers' variance that each trial leaves within its clusters."""
+    variances = np.trace(mixture.covariances, axis1=1, axis2=2).reshape(-1, n_trials)
+    within = np.average(variances, axis=0, weights=mixture.weights.reshape(-1, n_trials))
+    return np.asarray(within / (family.variances.sum() or 1))
 
 
 def _refitted(mixture: Mixture, chosen: Bools, units: Units, diagonal: Family) -> Mixture:

@@ -22,7 +22,7 @@ from fairsoft.numerics.blocks import (
 from fairsoft.numerics.em import Optimum, fit_mixture, seed_mixture
 from fairsoft.numerics.encoding import Scatter
 from fairsoft.numerics.fairlets.decomposition import Sides, decompose
-from fairsoft.numerics.mixture import Mixture
+from fairsoft.numerics.mixture import Family, Mixture
 from fairsoft.numerics.problem import Batch, Problem
 from fairsoft.numerics.units import Fairlets, Units, sample_of
 from fairsoft.settings import Settings
@@ -99,7 +99,7 @@ def fit_member(problem: Problem, index: int) -> Member:
 @serial_blas()
 def fit_blind(problem: Problem, index: int) -> Start:
     rng = np.random.default_rng([problem.settings.random_state, index])
-    sample, optima = _restarts(problem, problem.batch.records, rng)
+    sample, optima = _restarts(problem.batch.records, problem.family, problem.settings, rng)
     best = _best(optima)
     blind = _measured(best, Placement(best.mixture, problem.settings.covariance), problem.batch)
     return Start(blind, sample, optima, rng)
@@ -125,7 +125,8 @@ def fit_fair(problem: Problem, start: Start) -> Member:
         fairlets, cost = paired.map(itemgetter(0)), paired.sum(itemgetter(1))
         units = fairlets.map(attrgetter("centres"))
         if settings.refit:
-            sample, optima = _restarts(problem, units, rng)
+            family = problem.family.for_centres(fairlets, records)
+            sample, optima = _restarts(units, family, settings, rng)
     if promise.binds and settings.refit:
         optima = map_parallel(
             lambda each: fit_mixture(sample, each.mixture, problem.family, settings, promise),
@@ -145,10 +146,9 @@ def _paired(
 
 
 def _restarts(
-    problem: Problem, units: Blocks[Units], rng: np.random.Generator
+    units: Blocks[Units], family: Family, settings: Settings, rng: np.random.Generator
 ) -> tuple[Units, list[Optimum]]:
     """A sample of the units, and `n_init` unconstrained fits to it."""
-    settings, family = problem.settings, problem.family
     parameters = settings.n_clusters * family.n_terms
     sample = sample_of(units, max(SAMPLE_UNITS, SAMPLE_PER_PARAMETER * parameters), rng).merged()
 

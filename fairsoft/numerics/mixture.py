@@ -12,11 +12,11 @@ from typing import Self
 
 import numpy as np
 
-from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_chunks
+from fairsoft.numerics.blocks import Blocks, Floats, Ints, map_chunks, spaced_rows
 from fairsoft.numerics.encoding import Encoding
 from fairsoft.numerics.gaps import Gaps
 from fairsoft.numerics.kernels import TILE, kernel
-from fairsoft.numerics.units import Units
+from fairsoft.numerics.units import Fairlets, Units
 from fairsoft.settings import Covariance
 
 # The "kmeans" log-odds are -|x - mean|² over this share of the mean variance of a feature.
@@ -226,6 +226,8 @@ class Family:
 
     covariance: Covariance
     floor: Floats  # (numbers,) the least variance
+    # (numbers,) A cluster of less variance would show how the points were made, not who is alike.
+    grain: Floats
     variances: Floats  # (numbers,) of the whole table
     known: Floats  # (numbers,) the share of the table that has a value
     shares: Floats  # (slots,) of the whole table
@@ -241,29 +243,19 @@ class Family:
         reg_covar: float,
     ) -> Self:
         n_numbers = len(encoding.numbers)
-
-        def visit(block: Units) -> Floats:
-            sums = np.zeros((4, n_numbers))
-            for position in range(n_numbers):
-                squares = block.points[:, position] ** 2  # about the mean, which is 0
-                known = block.weights.sum(where=~np.isnan(squares))
-                np.fmax(squares, 0, out=squares)
-                sums[:, position] = (
-                    block.weights @ squares,
-                    known,
-                    block.weights.sum(),
-                    squares.max(),
-                )
-            return sums
-
-        parts = np.array(list(records.map(visit)))
-        (variances, mass, total), reach = parts[:, :3].sum(axis=0), parts[:, 3].max(axis=0)
-        variances /= np.where(mass > 0, mass, 1)
+        variances, known, reach, steps = _spreads(records, n_numbers)
         # Moments carry a rounding error of about 1e-16 of the largest. The floor must dwarf it.
         floor = np.maximum(reg_covar, 1e-12 * np.where(reach > 0, reach, 1))
         floor = np.maximum(floor, [each.tie_variance for each in encoding.numbers])
+        # Under this variance, a value's density times its step would be a probability over 1.
+        grain = steps**2 / (2 * np.pi)
         widths = np.array([each.width for each in encoding.categories if each.width], dtype=int)
-        return cls(covariance, floor, variances, mass / total, encoding.means[n_numbers:], widths)
+        return cls(covariance, floor, grain, variances, known, encoding.means[n_numbers:], widths)
+
+    def for_centres(self, fairlets: Blocks[Fairlets], records: Blocks[Units]) -> Self:
+        """A fairlet's centre stands for records that lie around it, so its grain is coarser."""
+        spread = np.median(list(fairlets.map(Fairlets.spread, records)), axis=0)
+        return replace(self, grain=self.grain + spread[: len(self.grain)])
 
     @property
     def diagonal(self) -> bool:
@@ -330,6 +322,27 @@ class Family:
         counts = counts + self.smoothing * mass * self.shares
         totals = np.add.reduceat(counts, self.widths.cumsum() - self.widths, axis=1)
         return np.asarray(counts / totals.repeat(self.widths, axis=1))
+
+
+def _spreads(units: Blocks[Units], n_numbers: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each number's variance, known share, largest square, and usual step from value to value."""
+
+    def visit(block: Units) -> Floats:
+        figures, weights = np.zeros((5, n_numbers)), block.weights
+        for position, column in enumerate(block.points.T[:n_numbers]):
+            squares = column**2  # about the mean, which is 0
+            known = weights.sum(where=~np.isnan(squares))
+            np.fmax(squares, 0, out=squares)
+            some = column[spaced_rows(len(column))]
+            steps = np.diff(np.unique(some[~np.isnan(some)]))
+            step = np.median(steps) if len(steps) else 0.0
+            figures[:, position] = weights @ squares, known, weights.sum(), squares.max(), step
+        return figures
+
+    squares, known, total, reach, steps = np.stack(list(units.map(visit)), axis=2)
+    mass = known.sum(axis=1)
+    variances = squares.sum(axis=1) / np.where(mass > 0, mass, 1)
+    return variances, mass / total.sum(axis=1), reach.max(axis=1), np.median(steps, axis=1)
 
 
 def n_monomials(n_numbers: int, diagonal: bool) -> int:

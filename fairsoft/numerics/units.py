@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, hstack, vstack
 
 from fairsoft.errors import InputError
 from fairsoft.limits import MAX_CELLS
-from fairsoft.numerics.blocks import Blocks, Floats, Ints
+from fairsoft.numerics.blocks import Blocks, Floats, Ints, spaced_rows
 from fairsoft.numerics.groups import UNKNOWN, Attribute, combinations
 from fairsoft.numerics.kernels import inlined, kernel
 
@@ -232,3 +232,9 @@ class Fairlets:
         order = cells.argsort(kind="stable")
         units = Units(centres[order], sizes[order], cells[order].astype(np.int32), composition)
         return cls(units, order.argsort().astype(np.int32)[ids])
+
+    def spread(self, records: Units) -> Floats:
+        """A record's squared distance from its centre, by column: the median, as tails are long."""
+        rows = spaced_rows(len(records))
+        offsets = records.points[rows] - self.centres.points[self.ids[rows]]
+        return np.asarray(np.median(np.nan_to_num(offsets) ** 2, axis=0))

@@ -157,6 +157,25 @@ def test_one_member_finds_more_clusters_among_more_noise(seed, n_clusters, n_noi
     assert adjusted_rand_score(cluster, labels) >= 0.95
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("noise", ["whole numbers", "yes or no"])
+def test_clusters_are_found_beside_noise_that_has_few_values(noise, seed):
+    features, coin, cluster = in_a_row(seed, n_records=2000)
+    features = features.round() if noise == "whole numbers" else np.column_stack([features, coin])
+    labels = FairSoftClustering(3, n_runs=1, random_state=seed).fit_predict(features)
+    assert adjusted_rand_score(cluster, labels) >= 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_records_that_form_no_clusters_are_not_cut_into_stripes(seed):
+    features, groups = wage_gap(5000, seed)
+    model = FairSoftClustering(10, random_state=seed).fit(features, sensitive_features=groups)
+    # Stripes leave one of the two scaled features all its variance, which is 1.
+    assert model.blind_scores_.squared_distance < 1
+    # Fair stripes hold both groups, so they also leave the share of the other that is the gap.
+    assert model.scores_.squared_distance < 1 + 0.96 / 1.96
+
+
 def test_a_few_far_records_get_their_own_cluster_although_trials_see_a_sample():
     features = np.random.default_rng(0).normal(size=(30_000, 2))
     features[:6] += 200
