@@ -126,10 +126,13 @@ def _simple(family: Family) -> Family:
 
 
 def _looseness(mixture: Mixture, family: Family, n_trials: int) -> Floats:
-    """The share of the numbers' variance that each trial leaves within its clusters."""
-    variances = np.trace(mixture.covariances, axis1=1, axis2=2).reshape(-1, n_trials)
-    within = np.average(variances, axis=0, weights=mixture.weights.reshape(-1, n_trials))
-    return np.asarray(within / (family.variances.sum() or 1))
+    """The share of the points' variance that each trial leaves within its clusters."""
+    levels = mixture.probabilities * (1 - mixture.probabilities)
+    variances = np.trace(mixture.covariances, axis1=1, axis2=2) + levels.sum(axis=1)
+    weights = mixture.weights.reshape(-1, n_trials)
+    within = np.average(variances.reshape(weights.shape), axis=0, weights=weights)
+    total = family.variances.sum() + family.shares @ (1 - family.shares)
+    return np.asarray(within / (total or 1))
 
 
 def _refitted(mixture: Mixture, chosen: Bools, units: Units, diagonal: Family) -> Mixture:
