@@ -209,7 +209,10 @@ def _emphases(units: Units, family: Family, n_trials: int, rng: np.random.Genera
         if len(mass := np.bincount(bins, units.weights[known])):
             spread = np.exp(entr(mass / mass.sum()).sum()) * BIN_WIDTH
             lumpiness[position] = min(2 * np.pi * np.e / spread**2, MOST_LUMPINESS)
-    draws = lumpiness**2 * rng.exponential(size=(n_trials, len(widths)))
+    # A number that never varies takes no draws, so that adding it leaves the trials as they were.
+    varies = np.r_[family.variances, family.widths] > 0
+    draws = np.ones((n_trials, len(widths)))
+    draws[:, varies] = lumpiness[varies] ** 2 * rng.exponential(size=(n_trials, varies.sum()))
     return np.asarray(draws ** np.linspace(0, MOST_POWER, n_trials)[:, None]).repeat(widths, axis=1)
 
 

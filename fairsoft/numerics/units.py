@@ -116,9 +116,11 @@ class Units:
 
     def merged(self) -> Self:
         """Equal points of one cell as one heavier unit, and none without weight."""
-        # Equal points have equal projections, so sorting by one brings them together.
-        direction = np.random.default_rng(0).normal(size=self.points.shape[1])
         points = np.where(np.isnan(self.points), GAP_MARK, self.points)
+        # Equal points have equal projections, so sorting by one brings them together. Random draws
+        # follow this order, so a column that never varies must not change it.
+        direction, varies = np.zeros(points.shape[1]), (points != points[:1]).any(axis=0)
+        direction[varies] = np.random.default_rng(0).normal(size=varies.sum())
         order = np.lexsort((np.einsum("ij,j->i", points, direction), self.cells))
         order = order[self.weights[order] > 0]
         points, cells = points[order], self.cells[order]

@@ -99,10 +99,12 @@ def test_fairlets_pair_like_levels(options):
     assert model.scores_.fairlet_cost == 0
 
 
-def test_columns_with_nothing_in_them_change_nothing():
-    frame = FRAME.select("x", "y", "a", z=pl.lit(None, pl.Float64), b=pl.lit(None, pl.String))
-    with_empty, without = (fit(each, n_clusters=2, tol=1e-6) for each in (frame, frame[:, :3]))
-    assert adjusted_rand_score(with_empty.labels_, without.labels_) > 0.98
+@pytest.mark.parametrize("n_clusters", [2, 4])
+@pytest.mark.parametrize("value", [None, 7.0])
+def test_columns_with_nothing_in_them_change_nothing(value, n_clusters):
+    frame = FRAME.select("x", "y", "a", z=pl.lit(value, pl.Float64), b=pl.lit(None, pl.String))
+    with_empty, without = (fit(each, n_clusters=n_clusters) for each in (frame, frame[:, :3]))
+    np.testing.assert_allclose(with_empty.responsibilities_, without.responsibilities_, atol=1e-6)
 
 
 def test_pandas_and_polars_give_the_same_fit_and_either_can_follow():
