@@ -171,8 +171,9 @@ def test_a_pass_of_the_blocked_solver_never_raises_the_cost(monkeypatch, by_edge
     assert costs[-1] < costs[0]
 
 
-@given(generators, st.sampled_from([1e-30, 1e-6, 1e6, 1e30, 1e100]), st.booleans())
-def test_the_blocked_solver_takes_any_scale_and_far_records(rng, unit, discrete):
+@given(generators, st.sampled_from([-100, -20, 20, 100, 332]), st.booleans())
+def test_the_blocked_solver_takes_any_scale_and_far_records(rng, power, discrete):
+    unit = 2.0**power  # Any other unit rounds the points, which acts like another seed.
     points, side = rng.normal(size=(400, 2)), np.arange(400) % 3 == 0
     points = points.round() if discrete else points
     points[:2] *= 1e4
@@ -183,7 +184,17 @@ def test_the_blocked_solver_takes_any_scale_and_far_records(rng, unit, discrete)
         for own, mixture in [(1, metric), (unit, scaled)]
     )
     assert_valid(found, side, 2)
-    assert star_cost(metric, points, found) <= 1.1 * star_cost(metric, points, plain)
+    assert (found == plain).all()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_an_outlier_takes_one_partner_though_nearly_all_fairlets_are_full(seed):
+    rng, standard = np.random.default_rng(seed), Mixture.spherical(np.zeros((1, 2)), np.ones(2))
+    points, side = rng.normal(size=(1000, 2)).round(), np.arange(1000) % 3 == 0
+    points[0] = 1e4
+    best = solve_stars(points, side, 2, standard, parallel_distance_matrix, exact_edges)
+    found = blocked_hubs(points, side, 2, standard, rng, 8)
+    assert (found == found[0]).sum() == (best == best[0]).sum() == 2
 
 
 @pytest.mark.parametrize("unit", [1e-60, 1e60])

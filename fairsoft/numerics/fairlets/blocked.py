@@ -82,10 +82,22 @@ def blocked_hubs(
         if done == int(PLAIN_PASSES * passes):
             points = points[order]
             costs = _from_centres(metric, points, numbered(hubs))
+            solve(*_dearest_and_smallest(numbered(hubs), costs, width))
         solve(*_regrouped(places, hubs, width, rng.random(2 * len(points), dtype=np.float32)))
     result = np.empty(len(points), dtype=np.int64)
     result[order] = order[hubs]
     return result
+
+
+def _dearest_and_smallest(fairlets: Ints, costs: Floats, width: int) -> tuple[Ints, Ints]:
+    """One block, in which an outlier's fairlet can hand its extra records to those with room.
+
+    Where nearly all fairlets are full, the two would otherwise meet only by chance.
+    """
+    ranks = -np.bincount(fairlets, costs), np.bincount(fairlets)
+    chosen = [np.argsort(rank, kind="stable")[: width // 2] for rank in ranks]
+    records = np.flatnonzero(np.isin(fairlets, chosen)).astype(np.int32)
+    return records, np.array([0, len(records)])
 
 
 def _keep_cheaper(
